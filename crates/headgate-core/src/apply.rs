@@ -1,0 +1,136 @@
+//! What it means to apply a group. The memory store runs this, and the shared stores are tested against it.
+
+use crate::time::{Micros, NEVER};
+use crate::{Counter, Effect, Fingerprint, Group, Meter, Operation, Outcome, Reading, Shape, State, Step};
+
+/// The entries that a group touches, held still while it is applied.
+pub trait Entries {
+    /// Shows `update` the counter under `key`, which may have expired, and stores the one that it returns, if any.
+    /// The flag says that the counter made a check wait.
+    fn update_counter<R>(
+        &mut self,
+        key: Fingerprint,
+        meter: &Meter,
+        update: impl FnOnce(Option<Counter>) -> (R, Option<Counter>, bool),
+    ) -> R;
+
+    /// Lets `update` change the set, tracker or receipt under `key`. One that has expired is shown as empty.
+    fn update<R>(&mut self, key: Fingerprint, update: impl FnOnce(&mut State) -> (R, Effect)) -> R;
+}
+
+/// Applies `group` to `entries` at `now`.
+#[inline]
+pub fn apply(group: &Group, entries: &mut impl Entries, now: Micros) -> Outcome {
+    let first_answer = group.receipt.and_then(|receipt| {
+        entries.update(receipt.key, |state| match state {
+            State::Receipt { outcome, .. } => (Some(outcome.clone()), Effect::default()),
+            _ => (None, Effect::default()),
+        })
+    });
+    if let Some(outcome) = first_answer {
+        return outcome;
+    }
+
+    let mut outcome = Outcome { at: now, nonce: group.nonce, readings: Default::default() };
+    let mut read_all = |mode| {
+        outcome.readings.clear();
+        group.steps.iter().for_each(|step| outcome.readings.push(decide(step, entries, now, mode)));
+        group.passes(&outcome.readings)
+    };
+    match group.operation {
+        Operation::Peek => _ = read_all(Mode::Look),
+        Operation::Check => {
+            // A step is never charged unless it fits, so a lone one needs no look first.
+            let passes = group.steps.len() == 1 || read_all(Mode::Look);
+            read_all(if passes { Mode::Charge } else { Mode::Refuse });
+        }
+        Operation::Renew => outcome.readings.extend(group.steps.iter().map(|step| renew(step, entries, now))),
+        Operation::Settle | Operation::Release => {
+            group.steps.iter().for_each(|step| settle(step, entries, now, group.charged_at));
+        }
+        Operation::Reset => group.steps.iter().for_each(|step| forget(step, entries)),
+        Operation::Report => group.steps.iter().for_each(|step| report(step, entries, now)),
+    }
+
+    if let Some(receipt) = group.receipt {
+        entries.update(receipt.key, |state| {
+            *state = State::Receipt { outcome: outcome.clone(), expires: now + receipt.ttl };
+            ((), Effect::CHANGED)
+        });
+    }
+    outcome
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// Read, and leave no trace.
+    Look,
+    /// Charge the step if it fits.
+    Charge,
+    /// The check is refused: charge nothing, but note who was refused.
+    Refuse,
+}
+
+impl Reading {
+    /// Whether the cost was refused because of what has been spent, rather than because it can never fit.
+    #[inline(always)]
+    pub fn must_wait(&self) -> bool {
+        !self.fits && self.fits_in != NEVER
+    }
+}
+
+#[inline(always)]
+fn decide(step: &Step, entries: &mut impl Entries, now: Micros, mode: Mode) -> Reading {
+    let (charge, record) = (mode == Mode::Charge, mode != Mode::Look);
+    match &step.shape {
+        Shape::Counter(meter) => entries.update_counter(step.key, meter, |stored| {
+            let (reading, changed) = meter.decide(stored, now, step.cost, charge);
+            (reading, changed.filter(|_| record), record && reading.must_wait())
+        }),
+        Shape::Set(shape) => entries.update(step.key, |state| {
+            let reading = shape.decide(state.set(), step, now, charge);
+            (reading, Effect { changed: charge && reading.fits, refused: record && reading.must_wait() })
+        }),
+        Shape::Tracker(guard) => entries.update(step.key, |state| {
+            let tracker = state.tracker();
+            let (reading, tripped) = tracker.read(guard, now);
+            let changed = record && tracker.note_check(guard, tripped, charge && reading.fits, now);
+            (reading, Effect { changed, refused: record && !reading.fits })
+        }),
+        stateless => stateless.stateless_reading(step.cost).expect("the other shapes keep no state"),
+    }
+}
+
+fn renew(step: &Step, entries: &mut impl Entries, now: Micros) -> Reading {
+    let Shape::Set(shape) = &step.shape else { return Reading::untouched(crate::NO_CAP, true) };
+    entries.update(step.key, |state| (shape.renew(state.set(), step, now), Effect::CHANGED))
+}
+
+fn settle(step: &Step, entries: &mut impl Entries, now: Micros, charged_at: Micros) {
+    match &step.shape {
+        Shape::Counter(meter) => entries.update_counter(step.key, meter, |stored| {
+            ((), Some(meter.settle(stored, now, step.cost, step.refund, charged_at)), false)
+        }),
+        Shape::Set(shape) => {
+            entries.update(step.key, |state| (shape.settle(state.set(), step, now, charged_at), Effect::CHANGED));
+        }
+        Shape::Tracker(_) | Shape::Ceiling(_) | Shape::Closed => {}
+    }
+}
+
+fn forget(step: &Step, entries: &mut impl Entries) {
+    match &step.shape {
+        Shape::Counter(meter) => entries.update_counter(step.key, meter, |_| ((), Some(Counter::default()), false)),
+        Shape::Set(_) | Shape::Tracker(_) => entries.update(step.key, |state| {
+            *state = State::Empty;
+            ((), Effect::CHANGED)
+        }),
+        Shape::Ceiling(_) | Shape::Closed => {}
+    }
+}
+
+fn report(step: &Step, entries: &mut impl Entries, now: Micros) {
+    if let Shape::Tracker(guard) = &step.shape {
+        entries.update(step.key, |state| (state.tracker().report(guard, step.cost, now), Effect::CHANGED));
+    }
+}

@@ -1,0 +1,203 @@
+//! Turns a tenant, a limit and a key into the number that names their state.
+//!
+//! Stores keep these numbers, so every byte hashed here is part of their formats.
+
+use std::hash::Hasher;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use siphasher::sip128::{Hasher128, SipHasher13};
+use xxhash_rust::xxh3::xxh3_128_with_secret;
+
+use crate::{Kind, Limit, Period};
+
+/// Longer keys are named by their SHA-256. This keeps XXH3 to its short forms, and lets a datagram carry a digest in
+/// place of a long key.
+const LONGEST_PLAIN_KEY: usize = 128;
+const SIP_KEY_BYTES: usize = 16;
+const XXH3_SECRET_BYTES: usize = 136;
+
+/// The name of one key's state, or of one member of a set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// The upper 64 bits.
+    #[serde(with = "little_endian")]
+    pub high: u64,
+    /// The lower 64 bits.
+    #[serde(with = "little_endian")]
+    pub low: u64,
+}
+
+/// Random bits gain nothing from a format's variable-length integers.
+mod little_endian {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        value.to_le_bytes().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        Deserialize::deserialize(deserializer).map(u64::from_le_bytes)
+    }
+}
+
+impl From<u128> for Fingerprint {
+    #[inline]
+    fn from(bits: u128) -> Self {
+        Self { high: (bits >> 64) as u64, low: bits as u64 }
+    }
+}
+
+impl From<Fingerprint> for u128 {
+    #[inline]
+    fn from(fingerprint: Fingerprint) -> Self {
+        u128::from(fingerprint.high) << 64 | u128::from(fingerprint.low)
+    }
+}
+
+/// A tenant and a limit, hashed once for all their keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scope(u128);
+
+/// The random bytes that keep a memory store's fingerprints unpredictable.
+pub type Secret = [u8; SIP_KEY_BYTES + XXH3_SECRET_BYTES];
+
+/// Computes fingerprints.
+#[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a store has one, and the hot path should not follow a pointer")]
+pub enum Fingerprinter {
+    /// For a table that holds its own secret. Scopes come from SipHash, a pseudo-random function, and mask the quicker
+    /// XXH3 of the key, so no choice of keys makes two tenants or limits collide more often than by chance.
+    Keyed(Secret),
+    /// SHA-256 throughout, for replicas that must agree with no secret to share or lose.
+    Public,
+}
+
+impl Fingerprinter {
+    /// The scope of a limit. A named one is known by its name and kind, an inline one by its settings.
+    pub fn scope(&self, tenant: &str, name: Option<&str>, limit: &Limit) -> Scope {
+        let mut hasher = self.hasher();
+        let head = [u8::from(name.is_some()), limit.kind.name() as u8];
+        let length = (tenant.len() as u16).to_le_bytes();
+        hasher.bytes(&[head[0], head[1], length[0], length[1]]);
+        hasher.bytes(tenant.as_bytes());
+        match name {
+            Some(name) => hasher.bytes(name.as_bytes()),
+            None => inline_identity(limit).into_iter().for_each(|number| hasher.number(number)),
+        }
+        Scope(hasher.finish())
+    }
+
+    /// The fingerprint of a key, or of a member, in `scope`.
+    #[inline(always)]
+    pub fn key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
+        match self {
+            Self::Keyed(secret) if key.len() <= LONGEST_PLAIN_KEY => masked(secret, scope, key),
+            _ => self.long_or_public_key(scope, key),
+        }
+    }
+
+    #[inline(never)]
+    fn long_or_public_key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
+        let digest;
+        let (scope, key) = if key.len() > LONGEST_PLAIN_KEY {
+            digest = Sha256::digest(key);
+            // Another scope, so that a digest and a short key of the same bytes stay apart.
+            (Scope(!scope.0), digest.as_slice())
+        } else {
+            (scope, key)
+        };
+        match self {
+            Self::Keyed(secret) => masked(secret, scope, key),
+            Self::Public => {
+                let mut hasher = self.hasher();
+                hasher.bytes(&[KEY_DOMAIN]);
+                hasher.bytes(&scope.0.to_le_bytes());
+                hasher.bytes(key);
+                hasher.finish().into()
+            }
+        }
+    }
+
+    /// The fingerprint of a request that has an id. `numbers` is everything else that it asks.
+    pub(crate) fn receipt(&self, id: &str, numbers: impl Iterator<Item = u64>) -> Fingerprint {
+        let mut hasher = self.hasher();
+        hasher.bytes(&[RECEIPT_DOMAIN]);
+        hasher.number(id.len() as u64);
+        hasher.bytes(id.as_bytes());
+        numbers.for_each(|number| hasher.number(number));
+        hasher.finish().into()
+    }
+
+    /// One of our own fingerprints for `foreign`, whose maker may have been able to choose it.
+    pub fn rekey(&self, foreign: Fingerprint) -> Fingerprint {
+        self.key(Scope(0), &u128::from(foreign).to_le_bytes())
+    }
+
+    fn hasher(&self) -> StrongHasher {
+        match self {
+            Self::Keyed(secret) => {
+                let key = secret.first_chunk::<SIP_KEY_BYTES>().expect("a secret starts with the SipHash key");
+                StrongHasher::Keyed(SipHasher13::new_with_key(key))
+            }
+            Self::Public => StrongHasher::Public(Sha256::new()),
+        }
+    }
+}
+
+// Scopes start with 0 or 1.
+const KEY_DOMAIN: u8 = 2;
+const RECEIPT_DOMAIN: u8 = 3;
+
+#[inline(always)]
+fn masked(secret: &Secret, scope: Scope, key: &[u8]) -> Fingerprint {
+    (xxh3_128_with_secret(key, &secret[SIP_KEY_BYTES..]) ^ scope.0).into()
+}
+
+/// What tells inline limits of one kind apart. A latency threshold does not, so that guards can share a tracker.
+fn inline_identity(limit: &Limit) -> [u64; 4] {
+    let [first, second, third] = match limit.kind {
+        Kind::Unlimited => [0, 0, 0],
+        Kind::Rate(rate) => [rate.count, rate.period, rate.burst],
+        Kind::Window { count, period: Period::Fixed(period), calendar } => [count, period, calendar.into()],
+        Kind::Window { count, period: Period::Months(months), .. } => [count, months.into(), 2],
+        Kind::Sliding { count, period } => [count, period, 0],
+        Kind::Concurrent { count, ttl } | Kind::Distinct { cap: count, ttl } => [count, ttl, 0],
+        Kind::Size(bytes) => [bytes, 0, 0],
+        Kind::Latency(guard) => {
+            [guard.ttl, guard.percentile.into(), u64::from(guard.min_samples) << 16 | u64::from(guard.max_samples)]
+        }
+    };
+    let is_latency = matches!(limit.kind, Kind::Latency(_));
+    [first, second, third, (limit.shadow && !is_latency).into()]
+}
+
+enum StrongHasher {
+    Keyed(SipHasher13),
+    Public(Sha256),
+}
+
+impl StrongHasher {
+    #[inline]
+    fn bytes(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Keyed(hasher) => hasher.write(bytes),
+            Self::Public(hasher) => hasher.update(bytes),
+        }
+    }
+
+    #[inline]
+    fn number(&mut self, number: u64) {
+        self.bytes(&number.to_le_bytes());
+    }
+
+    #[inline]
+    fn finish(self) -> u128 {
+        match self {
+            Self::Keyed(hasher) => hasher.finish128().as_u128(),
+            Self::Public(hasher) => {
+                u128::from_le_bytes(*hasher.finalize().first_chunk().expect("a digest has 32 bytes"))
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The limits of Headgate and their arithmetic. There is no I/O here, and time is an argument.
+//!
+//! A request passes through three stages:
+//!
+//! 1. A [`Translator`] turns a [`Check`], which names [`Limit`]s and keys, into a [`Group`] of [`Step`]s on
+//!    fingerprints.
+//! 2. A store applies the group, all or nothing. [`apply`] defines what that means.
+//! 3. The [`Translation`] turns the store's [`Outcome`] into a [`Decision`].
+//!
+//! Applications use the `headgate` crate, which re-exports what they need from here.
+
+#![forbid(unsafe_code)]
+
+pub mod amount;
+mod apply;
+mod calendar;
+mod check;
+mod counter;
+mod decision;
+mod fingerprint;
+mod invalid;
+mod limit;
+mod set;
+mod settings;
+mod state;
+mod step;
+pub mod time;
+mod tracker;
+mod translate;
+mod validate;
+
+pub use apply::{Entries, apply};
+pub use calendar::{Boundaries, Calendar};
+pub use check::{Check, DEFAULT_TENANT, Entry, LimitRef, MAX_BATCH, MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES};
+pub use counter::{Counter, Meter, WindowEnd};
+pub use decision::{Decision, LimitStatus, Reason};
+pub use fingerprint::{Fingerprint, Fingerprinter, Scope, Secret};
+pub use invalid::Invalid;
+pub use limit::{Kind, KindName, LatencyGuard, Limit, MAX_COUNT, OnStoreError, Period, Rate};
+pub use set::{MemberSet, SetShape};
+pub use settings::{LimitSettings, SettingValue};
+pub use state::{Effect, State};
+pub use step::{Group, Member, NO_CAP, Operation, Outcome, Reading, Receipt, Shape, Step};
+pub use tracker::Tracker;
+pub use translate::{Environment, Translation, Translator};
+pub use validate::validate_name;

@@ -1,0 +1,250 @@
+//! From a [`Check`] to the [`Group`] that a store applies, and from the store's [`Outcome`] to a [`Decision`].
+
+use smallvec::SmallVec;
+
+use crate::time::{END_OF_TIME, MAX_PERIOD, MILLISECOND, Micros, NEVER, micros};
+use crate::validate::{has_members, validate_check, validate_entry};
+use crate::{
+    Boundaries, Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit,
+    LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Operation, Outcome, Period, Reason, Receipt, Scope, SetShape, Shape,
+    Step, WindowEnd,
+};
+
+/// What a translation needs to know about the tenant and the world.
+pub trait Environment {
+    /// The limit that `name` stands for.
+    fn limit(&self, name: &str) -> Option<&Limit>;
+
+    /// The names that [`Environment::limit`] knows, for the message about one that it does not.
+    fn names(&self) -> Vec<&str>;
+
+    /// The calendar that windows follow.
+    fn calendar(&self) -> &Calendar;
+
+    /// The time on the store's clock, as nearly as it is known. Only calendar windows ask.
+    fn now(&self) -> Micros;
+
+    /// A number that no other call returns, here or on another node, nor one within [`MAX_ENTRIES`](crate::MAX_ENTRIES) of it.
+    fn nonce(&self) -> u128;
+}
+
+/// Translates requests for one store.
+#[derive(Clone, Copy)]
+pub struct Translator<'a> {
+    /// The store's way of naming keys.
+    pub fingerprints: &'a Fingerprinter,
+    /// How long the answer to a request with an id is remembered.
+    pub dedup_ttl: Micros,
+    /// Makes every limit a shadow.
+    pub shadow: bool,
+    /// What to add to the store's clock to get Unix time.
+    pub unix_offset: i64,
+}
+
+/// A request, ready for its store.
+#[derive(Clone, Debug)]
+pub struct Translation {
+    /// What the store applies.
+    pub group: Group,
+    /// The limit and the step of each entry of a check or peek.
+    entries: SmallVec<[(Limit, u8); 2]>,
+    unix_offset: i64,
+}
+
+impl Translator<'_> {
+    /// Validates `check` and turns it into steps, in which entries with the same limit and key are merged.
+    #[inline]
+    pub fn translate(
+        &self,
+        operation: Operation,
+        check: &Check<'_>,
+        environment: &impl Environment,
+    ) -> Result<Translation, Invalid> {
+        validate_check(check)?;
+        let mut translation =
+            Translation { group: Group::new(operation, []), entries: SmallVec::new(), unix_offset: self.unix_offset };
+        if let Some(at_ms) = check.at_ms {
+            let unix_time = at_ms.saturating_mul(MILLISECOND).min(END_OF_TIME);
+            translation.group.charged_at = unix_time.saturating_add_signed(-self.unix_offset);
+        }
+        let mut is_relevant = operation != Operation::Release;
+        for (position, entry) in check.entries.iter().enumerate() {
+            let limit = self
+                .add_entry(&mut translation, check, entry, position, environment)
+                .map_err(|fault| fault.within(format_args!("limits[{position}]")))?;
+            is_relevant |= has_members(limit) || limit == KindName::Unlimited;
+        }
+        if !is_relevant {
+            let problem = "release frees a member of a concurrent or distinct limit, and there is none here";
+            return Err(Invalid::new(problem).within("limits"));
+        }
+        if let Some(id) = check.id.as_deref().filter(|_| operation != Operation::Peek) {
+            translation.group.receipt = Some(self.receipt(id, check, &translation.group));
+        }
+        Ok(translation)
+    }
+
+    /// The primitive behind `limit`, for `operation`.
+    #[inline]
+    pub fn shape(&self, limit: &Limit, operation: Operation, environment: &impl Environment) -> Shape {
+        let set = |cap, ttl| Shape::Set(SetShape { cap, ttl, slice: None });
+        let shape = match limit.kind {
+            Kind::Unlimited => return Shape::Ceiling(NO_CAP),
+            Kind::Size(bytes) => return Shape::Ceiling(bytes),
+            Kind::Latency(guard) => return Shape::Tracker(guard),
+            Kind::Rate(rate) => Shape::Counter(Meter::Bucket(rate)),
+            Kind::Window { count, period: Period::Fixed(period), calendar: false } => {
+                Shape::Counter(Meter::Window { count, end: WindowEnd::After(period) })
+            }
+            Kind::Window { count, period, .. } => {
+                let unix_now = environment.now().saturating_add_signed(self.unix_offset);
+                let Boundaries(times) = environment.calendar().boundaries(period, unix_now);
+                let boundaries = Boundaries(times.map(|time| time.saturating_add_signed(-self.unix_offset)));
+                Shape::Counter(Meter::Window { count, end: WindowEnd::Calendar(boundaries) })
+            }
+            Kind::Sliding { count, period } => Shape::Set(SetShape::sliding(count, period)),
+            Kind::Concurrent { count, ttl } => set(count, ttl),
+            Kind::Distinct { cap, ttl } => set(if cap == 0 { NO_CAP } else { cap }, ttl),
+        };
+        // A count of 0 refuses without touching what was counted before, but that can still be released or reset.
+        match (&shape, operation) {
+            (Shape::Counter(meter), _) if meter.capacity() == 0 && operation != Operation::Reset => Shape::Closed,
+            (Shape::Set(SetShape { cap: 0, .. }), Operation::Check | Operation::Peek) => Shape::Closed,
+            _ => shape,
+        }
+    }
+
+    #[inline]
+    fn add_entry(
+        &self,
+        translation: &mut Translation,
+        check: &Check<'_>,
+        entry: &Entry<'_>,
+        position: usize,
+        environment: &impl Environment,
+    ) -> Result<KindName, Invalid> {
+        let group = &mut translation.group;
+        let operation = group.operation;
+        let limit = entry.limit.resolve(environment)?;
+        let kind = limit.kind.name();
+        validate_entry(operation, entry, kind)?;
+
+        let scope = self.fingerprints.scope(&check.tenant, entry.name(), limit);
+        let key = self.fingerprints.key(scope, entry.key.as_bytes());
+        let shape = self.shape(limit, operation, environment);
+        // Guards may share a tracker and still differ, and samples do not add up.
+        let twin = group.steps.iter().position(|step| step.key == key && kind != KindName::Latency);
+        let index = twin.unwrap_or_else(|| {
+            group.steps.push(Step { shadow: limit.shadow || self.shadow, ..Step::new(key, shape, 0) });
+            group.steps.len() - 1
+        });
+        let step = &mut group.steps[index];
+        step.on_store_error = step.on_store_error.max(limit.on_store_error);
+
+        if has_members(kind) {
+            if entry.member.is_none() && group.nonce == Fingerprint::default() {
+                group.nonce = environment.nonce().into();
+            }
+            self.add_member(step, scope, operation, kind, entry, || generated_member(group.nonce, position));
+        } else {
+            add_cost(step, operation, entry);
+            if step.refund > 0 && check.at_ms.is_none() && matches!(kind, KindName::Window | KindName::Sliding) {
+                let problem = "is a refund, which needs the check's at_ms to find the window that was charged";
+                return Err(Invalid::new(problem).within("actual"));
+            }
+        }
+        if matches!(operation, Operation::Check | Operation::Peek) {
+            translation.entries.push((Limit { shadow: step.shadow, ..*limit }, index as u8));
+        }
+        Ok(kind)
+    }
+
+    fn add_member(
+        &self,
+        step: &mut Step,
+        scope: Scope,
+        operation: Operation,
+        kind: KindName,
+        entry: &Entry<'_>,
+        generate: impl FnOnce() -> String,
+    ) {
+        let is_distinct = kind == KindName::Distinct;
+        let asks = matches!(operation, Operation::Check | Operation::Peek);
+        let weight = if is_distinct || !asks { 1 } else { entry.cost };
+        let id = match &entry.member {
+            _ if weight == 0 || (is_distinct && operation != Operation::Release && !asks) => return,
+            Some(member) => self.fingerprints.key(scope, member.as_bytes()),
+            None if asks => self.fingerprints.key(scope, generate().as_bytes()),
+            None => return,
+        };
+        match step.members.iter_mut().find(|member| member.id == id) {
+            Some(_) if is_distinct => return,
+            Some(member) => member.weight = sum(member.weight, weight),
+            None => step.members.push(Member { id, weight }),
+        }
+        if asks {
+            step.cost = sum(step.cost, weight);
+        }
+    }
+
+    /// Covers what the caller asked, and leaves out what differs between repeats: generated members, and the time.
+    fn receipt(&self, id: &str, check: &Check<'_>, group: &Group) -> Receipt {
+        let steps = group.steps.iter().flat_map(|step| [step.key.high, step.key.low, step.cost, step.refund]);
+        let scope = self.fingerprints.scope(&check.tenant, Some(""), &Limit::UNLIMITED);
+        let members = check.entries.iter().flat_map(|entry| {
+            let member = entry.member.as_ref().map(|member| self.fingerprints.key(scope, member.as_bytes()));
+            let Fingerprint { high, low } = member.unwrap_or_default();
+            [high, low]
+        });
+        let head = [group.operation as u64, group.steps.len() as u64];
+        Receipt {
+            key: self.fingerprints.receipt(id, head.into_iter().chain(steps).chain(members)),
+            ttl: self.dedup_ttl,
+        }
+    }
+}
+
+impl Translation {
+    /// The decision that `outcome` amounts to, for the `check` or peek that was translated.
+    #[inline]
+    pub fn decision(&self, check: &Check<'_>, outcome: &Outcome) -> Decision {
+        let at = outcome.at.saturating_add_signed(self.unix_offset);
+        let mut decision = Decision { reason: None, at, degraded: false, limits: SmallVec::new() };
+        for (position, ((limit, step), entry)) in self.entries.iter().zip(&check.entries).enumerate() {
+            let mut status = LimitStatus::new(limit, outcome.readings[usize::from(*step)]);
+            if let Kind::Concurrent { .. } = limit.kind {
+                let is_check = self.group.operation == Operation::Check;
+                let generated = || is_check.then(|| generated_member(outcome.nonce, position));
+                status.member = entry.member.as_deref().map(str::to_owned).or_else(generated);
+            }
+            decision.limits.push(status);
+        }
+        let longest_wait = decision.refusing().map(|status| status.reading.fits_in).max();
+        decision.reason = longest_wait.map(|wait| if wait == NEVER { Reason::TooLarge } else { Reason::Limit });
+        decision
+    }
+}
+
+fn generated_member(nonce: Fingerprint, position: usize) -> String {
+    format!("{:032x}", u128::from(nonce).wrapping_add(position as u128))
+}
+
+/// Adds costs, stopping just past the largest limit: any more would be refused all the same.
+#[inline]
+fn sum(first: u64, second: u64) -> u64 {
+    (first + second).min(MAX_COUNT + 1)
+}
+
+#[inline]
+fn add_cost(step: &mut Step, operation: Operation, entry: &Entry<'_>) {
+    match operation {
+        Operation::Check | Operation::Peek => step.cost = sum(step.cost, entry.cost),
+        Operation::Settle => {
+            let actual = entry.actual.unwrap_or(entry.cost);
+            step.cost = sum(step.cost, actual.saturating_sub(entry.cost));
+            step.refund = sum(step.refund, entry.cost.saturating_sub(actual));
+        }
+        Operation::Report => step.cost = micros(entry.latency.unwrap_or_default()).min(MAX_PERIOD),
+        Operation::Release | Operation::Reset | Operation::Renew => {}
+    }
+}
