@@ -86,16 +86,27 @@ impl Decision {
         &self.limits
     }
 
+    /// The same counts, refused for a reason that lies outside them.
+    #[doc(hidden)]
+    pub fn overruled(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
     pub(crate) fn refusing(&self) -> impl Iterator<Item = &LimitStatus> {
         self.limits.iter().filter(|status| !status.shadow && !status.reading.fits)
     }
 }
 
 impl LimitStatus {
-    /// The status of `limit`, given what a store read for it.
     #[inline]
-    pub fn new(limit: &Limit, reading: Reading) -> Self {
+    pub(crate) fn new(limit: &Limit, reading: Reading) -> Self {
         Self { reading, kind: limit.kind, shadow: limit.shadow, member: None }
+    }
+
+    /// What the store read.
+    #[doc(hidden)]
+    pub fn reading(&self) -> Reading {
+        self.reading
     }
 
     /// Whether this limit alone would admit the cost. A shadow limit says so too, though it refuses nobody.

@@ -14,7 +14,7 @@ pub const MAX_COUNT: u64 = 1_000_000_000_000_000;
 
 /// How much may happen: a kind of limit, with its numbers.
 ///
-/// Build one with a constructor, or parse the settings that the configuration file uses. A bare amount is a rate.
+/// Build one with a constructor, or from text with [`Limit::parse`], which lists the kinds.
 ///
 /// ```
 /// # use headgate_core::Limit;

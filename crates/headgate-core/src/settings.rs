@@ -170,6 +170,24 @@ fn sample_count(value: &str) -> Result<u16, Invalid> {
 }
 
 impl Limit {
+    /// Reads a limit from the settings that the configuration file uses, as [`str::parse`] does.
+    ///
+    /// | text | admits |
+    /// |---|---|
+    /// | `100/s`, `rate=100/s burst=200` | while a token bucket holds the cost |
+    /// | `window=10/15m`, `window=1000/d align=calendar`, `window=5000/month` | up to a count in each window |
+    /// | `sliding=5/10s` | up to a count in any span |
+    /// | `concurrent=4 ttl=30s` | while a slot is free |
+    /// | `distinct=10000 ttl=1h` | known members, and new ones under a cap |
+    /// | `size=4MiB` | a cost up to a size |
+    /// | `latency=200ms percentile=99` | while reported latencies are low |
+    /// | `unlimited` | everything |
+    ///
+    /// Any of them can have `shadow=true`.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        text.parse()
+    }
+
     /// The settings that describe this limit, its kind first. [`LimitSettings`] reads them back. An unlimited limit
     /// has none.
     pub fn settings(&self) -> Vec<(&'static str, String)> {

@@ -205,6 +205,11 @@ impl Translator<'_> {
 }
 
 impl Translation {
+    /// Which step of the group an entry of the check became.
+    pub fn step_of(&self, entry: usize) -> usize {
+        self.entries[entry].1.into()
+    }
+
     /// The decision that `outcome` amounts to, for the `check` or peek that was translated.
     #[inline]
     pub fn decision(&self, check: &Check<'_>, outcome: &Outcome) -> Decision {

@@ -1,0 +1,167 @@
+//! The memory store: a sharded table of fingerprints, which may be kept in a data directory.
+
+mod arena;
+mod counters;
+mod evict;
+mod housekeeping;
+mod marks;
+mod objects;
+mod resize;
+mod shard;
+mod slot;
+mod table;
+mod transfer;
+
+use std::fmt;
+use std::sync::Arc;
+
+use headgate_core::time::Micros;
+use headgate_core::{Fingerprint, Fingerprinter, Group, Meter, Outcome, Reading, Secret, Shape};
+use parking_lot::Mutex;
+pub(crate) use table::Table;
+
+use self::housekeeping::Housekeeper;
+use crate::clock::Timeline;
+use crate::journal::{self, Journal, Saved};
+use crate::ticker::Ticker;
+use crate::{Clock, DataDir, StoreError};
+
+/// The smallest `max_memory`.
+pub const MIN_MEMORY: u64 = 1 << 20;
+
+/// How to open a [`MemoryStore`].
+#[derive(Clone, Debug)]
+pub struct MemoryOptions {
+    /// The most bytes that entries may take. Less than [`MIN_MEMORY`] counts as that.
+    pub max_memory: u64,
+    /// The source of time.
+    pub clock: Clock,
+    /// Where to keep the entries between runs.
+    pub data_dir: Option<Arc<DataDir>>,
+}
+
+impl Default for MemoryOptions {
+    fn default() -> Self {
+        Self { max_memory: 1 << 30, clock: Clock::system(), data_dir: None }
+    }
+}
+
+/// How full a memory store is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// Entries held, with those that have expired and are not yet swept.
+    pub keys: usize,
+    /// The memory that counts against `max_memory`.
+    pub bytes: usize,
+    /// Live entries dropped so far to stay under `max_memory`.
+    pub evictions: u64,
+}
+
+/// Counts in this process's memory. Every call answers at once.
+pub struct MemoryStore {
+    table: Arc<Table>,
+    fingerprints: Fingerprinter,
+    journal: Mutex<Option<Ticker<Journal>>>,
+    _housekeeper: Ticker<Housekeeper>,
+}
+
+impl MemoryStore {
+    /// Opens a store, with what its data directory holds if it has one.
+    pub fn open(options: MemoryOptions) -> Result<Self, StoreError> {
+        let saved = options.data_dir.map(Saved::find).transpose()?;
+        let header = saved.as_ref().and_then(Saved::header);
+        let secret = header.map_or_else(new_secret, |header| Ok(header.secret))?;
+        let timeline = Timeline::new(options.clock, header.map(|header| header.moment).unwrap_or_default());
+        let max_memory = usize::try_from(options.max_memory.max(MIN_MEMORY)).unwrap_or(usize::MAX);
+        let table = Arc::new(Table::new(max_memory, timeline)?);
+
+        let journal = saved.map(|saved| Journal::resume(saved, table.clone(), secret)).transpose()?;
+        let journal = journal.map(|journal| Ticker::start("headgate-save", journal::INTERVAL, journal, Journal::tick));
+        let housekeeper = Housekeeper::new(table.clone());
+        Ok(Self {
+            table,
+            fingerprints: Fingerprinter::Keyed(secret),
+            journal: Mutex::new(journal.transpose()?),
+            _housekeeper: Ticker::start("headgate-sweep", housekeeping::INTERVAL, housekeeper, Housekeeper::tick)?,
+        })
+    }
+
+    /// How this store names keys.
+    #[inline(always)]
+    pub fn fingerprints(&self) -> &Fingerprinter {
+        &self.fingerprints
+    }
+
+    /// The time on the store's clock.
+    #[inline(always)]
+    pub fn now(&self) -> Micros {
+        self.table.timeline.now()
+    }
+
+    /// What to add to the store's clock to get Unix time. It changes when the time of day is stepped.
+    #[inline]
+    pub fn unix_offset(&self) -> i64 {
+        self.table.timeline.unix_offset()
+    }
+
+    /// Starts fetching the counter under `key`, which is about to be checked.
+    #[inline(always)]
+    pub fn prefetch(&self, key: Fingerprint) {
+        self.table.prefetch(key);
+    }
+
+    /// Starts fetching the counters of a group, which is about to be applied.
+    #[inline]
+    pub fn prefetch_group(&self, group: &Group) {
+        let counters = group.steps.iter().filter(|step| matches!(step.shape, Shape::Counter(_)));
+        counters.for_each(|step| self.prefetch(step.key));
+    }
+
+    /// Applies `group`. `now` is a recent reading of [`MemoryStore::now`], which a batch may share.
+    #[inline]
+    pub fn apply(&self, group: &Group, now: Micros) -> Outcome {
+        self.table.apply(group, now)
+    }
+
+    /// The same as applying a check of one counter, with nothing built on the way.
+    #[inline(always)]
+    pub fn check_counter(&self, key: Fingerprint, meter: &Meter, cost: u64, now: Micros) -> Reading {
+        self.table.check_counter(key, meter, cost, now)
+    }
+
+    /// Drops expired entries and gives memory back now. The store also does so by itself, every few seconds.
+    pub fn sweep(&self) {
+        self.table.tidy(0..self.table.shard_count());
+    }
+
+    /// How full the store is.
+    pub fn stats(&self) -> MemoryStats {
+        self.table.stats()
+    }
+
+    /// Saves what is not yet saved, and lets go of the data directory. Later changes stay in memory.
+    pub fn close(&self) -> Result<(), StoreError> {
+        self.journal.lock().take().and_then(Ticker::stop).map_or(Ok(()), Journal::close)
+    }
+}
+
+impl Drop for MemoryStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "the last counts were not saved");
+        }
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore").field("stats", &self.stats()).finish_non_exhaustive()
+    }
+}
+
+fn new_secret() -> Result<Secret, StoreError> {
+    let mut secret = [0; size_of::<Secret>()];
+    getrandom::fill(&mut secret).map_err(std::io::Error::other).map_err(StoreError::system("get random bytes"))?;
+    Ok(secret)
+}

@@ -1,0 +1,106 @@
+//! Taking entries out of the table as the journal's records, and putting them back.
+
+use headgate_core::{Counter, Effect, Fingerprint, State};
+
+use super::marks::Marks;
+use super::objects::Object;
+use super::table::Table;
+use crate::journal::Record;
+
+impl Table {
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Hands `save` what has changed in a shard since the last call or, with `all`, everything in it.
+    pub fn take_records(&self, index: usize, all: bool, mut save: impl FnMut(Record)) {
+        let mut shard = self.shards[index].lock(self.timeline.now());
+        if !std::mem::take(&mut shard.dirty) && !all {
+            return;
+        }
+        let removed = std::mem::take(&mut shard.heap.removed);
+        let mut slots = Vec::new();
+        for slot in shard.counters.iter_mut() {
+            let mut marks = slot.marks();
+            // A slot that never expired anything stands for a counter on the heap, or for none.
+            if (slot.expires() > 0 || marks.has(Marks::DIRTY)) && marks.save(all) {
+                slot.set_marks(marks);
+                slots.push(*slot);
+            }
+        }
+        let objects =
+            shard.heap.objects.iter_mut().filter_map(|object| object.marks.save(all).then(|| record(object, all)));
+        let objects: Vec<_> = objects.collect();
+        drop(shard);
+
+        removed.into_iter().map(|key| Record::Removed { key }).for_each(&mut save);
+        for slot in slots {
+            save(Record::Counter { key: slot.key(), marks: slot.marks().0 & Marks::LASTING, counter: slot.counter() });
+        }
+        objects.into_iter().for_each(save);
+    }
+
+    /// Applies a record that [`Table::take_records`] once gave.
+    pub fn restore(&self, record: Record) {
+        match record {
+            Record::Removed { key } => {
+                self.restore_counter(key, 0, Counter::default());
+                self.restore_object(key, 0, |state| *state = State::Empty);
+            }
+            Record::Counter { key, marks, counter } => self.restore_counter(key, marks, counter),
+            Record::Set { key, marks, replaces, members } => self.restore_object(key, marks, |state| {
+                if replaces {
+                    *state = State::Empty;
+                }
+                members.into_iter().for_each(|(member, expires)| state.set().put(member, expires));
+            }),
+            Record::Tracker { key, marks, tracker } => {
+                self.restore_object(key, marks, |state| *state = State::Tracker(tracker));
+            }
+            Record::Receipt { key, outcome, expires } => {
+                self.restore_object(key, 0, |state| *state = State::Receipt { outcome, expires });
+            }
+        }
+    }
+
+    fn restore_counter(&self, key: Fingerprint, marks: u8, counter: Counter) {
+        self.with_shard(key, self.timeline.now(), |shard| {
+            shard.update_counter(key, restored(marks), |_| ((), Some(counter), false));
+        });
+    }
+
+    fn restore_object(&self, key: Fingerprint, marks: u8, change: impl FnOnce(&mut State)) {
+        self.with_shard(key, self.timeline.now(), |shard| {
+            shard.update_object(key, restored(marks), |state| (change(state), Effect::CHANGED));
+        });
+    }
+
+    /// Notes that everything restored so far is as the journal has it.
+    pub fn finish_restoring(&self) {
+        for shard in &self.shards {
+            let mut shard = shard.lock(0);
+            shard.counters.iter_mut().for_each(|slot| slot.set_marks(Marks(slot.marks().0 & !Marks::DIRTY)));
+            for object in shard.heap.objects.iter_mut() {
+                object.marks.0 &= !Marks::DIRTY;
+            }
+        }
+    }
+}
+
+fn restored(marks: u8) -> u8 {
+    marks & Marks::LASTING | Marks::SAVED
+}
+
+fn record(object: &mut Object, all: bool) -> Record {
+    let (key, marks) = (object.key, object.marks.0 & Marks::LASTING);
+    match &mut object.state {
+        State::Empty => Record::Removed { key },
+        State::Counter(counter) => Record::Counter { key, marks, counter: *counter },
+        State::Set(set) => {
+            let (members, replaces) = set.take_changes(all);
+            Record::Set { key, marks, replaces, members }
+        }
+        State::Tracker(tracker) => Record::Tracker { key, marks, tracker: tracker.clone() },
+        State::Receipt { outcome, expires } => Record::Receipt { key, outcome: outcome.clone(), expires: *expires },
+    }
+}

@@ -1,0 +1,233 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use arc_swap::ArcSwap;
+use headgate_core::time::{END_OF_TIME, Micros, SECOND};
+use headgate_core::{
+    Check, DEFAULT_TENANT, Entry, Environment, Fingerprint, Invalid, KindName, LimitRef, MAX_COUNT, MAX_KEY_BYTES,
+    Meter, Operation, Scope, Shape, WindowEnd, validate_name,
+};
+use headgate_store::MemoryStore;
+
+use crate::limiter::Inner;
+use crate::{Error, Limiter, Verdict};
+
+/// How many keys of a batch are fetched from memory at once.
+const CHUNK: usize = 32;
+
+/// One limit of one tenant, looked up once, so that a check is a plain call of some nanoseconds.
+///
+/// It shares its counts with [`Limiter::check`], and follows [`Limiter::set_limits`]. Clones are cheap.
+///
+/// ```
+/// # use headgate::Limiter;
+/// let requests = Limiter::new().handle("requests")?;
+/// let verdict = requests.check("203.0.113.9")?;
+/// assert_eq!((verdict.allowed(), verdict.remaining()), (true, Some(599)));
+/// # Ok::<(), headgate::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Handle(Arc<Target>);
+
+#[derive(Debug)]
+struct Target {
+    limiter: Limiter,
+    /// The counter as it was first resolved. It never changes, so reading it takes no atomic write.
+    first: Option<Counting>,
+    /// The last generation of the limits in which `first` was found to hold.
+    first_holds_in: AtomicU64,
+    latest: ArcSwap<Resolved>,
+    tenant: String,
+    limit: LimitRef<'static>,
+}
+
+/// All that a check of a rate or a window needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Counting {
+    scope: Scope,
+    meter: Meter,
+    shadow: bool,
+}
+
+#[derive(Debug)]
+struct Resolved {
+    generation: u64,
+    /// Calendar boundaries go out of date.
+    valid_until: Micros,
+    kind: KindName,
+    counting: Option<Counting>,
+}
+
+impl Limiter {
+    /// A handle to a limit of the default tenant: a name, or a [`Limit`](crate::Limit).
+    pub fn handle<'a>(&self, limit: impl Into<LimitRef<'a>>) -> Result<Handle, Error> {
+        self.handle_for(DEFAULT_TENANT, limit)
+    }
+
+    /// A handle to a limit of `tenant`.
+    pub fn handle_for<'a>(&self, tenant: &str, limit: impl Into<LimitRef<'a>>) -> Result<Handle, Error> {
+        validate_name(tenant, "tenant")?;
+        let limit = limit.into().into_owned();
+        let resolved = Resolved::new(&self.0, tenant, &limit)?;
+        let first = resolved.counting.filter(|_| resolved.valid_until == END_OF_TIME);
+        Ok(Handle(Arc::new(Target {
+            limiter: self.clone(),
+            first,
+            first_holds_in: AtomicU64::new(resolved.generation),
+            latest: ArcSwap::from_pointee(resolved),
+            tenant: tenant.into(),
+            limit,
+        })))
+    }
+}
+
+impl Handle {
+    /// Checks `key` for a cost of 1, and charges it if it fits.
+    #[inline(always)]
+    pub fn check(&self, key: &str) -> Result<Verdict, Error> {
+        self.check_cost(key, 1)
+    }
+
+    /// Checks `key` for `cost`, and charges it if it fits.
+    #[inline(always)]
+    pub fn check_cost(&self, key: &str, cost: u64) -> Result<Verdict, Error> {
+        match self.0.first_if_current() {
+            Some(counting) if is_valid(key, cost) => Ok(counting.check(&self.0.limiter.0.store, key, cost)),
+            _ => self.0.check_slowly(key, cost, None),
+        }
+    }
+
+    /// Checks `member` of a distinct or concurrent limit's `key`.
+    ///
+    /// ```
+    /// # use headgate::{Limit, Limiter};
+    /// let devices = Limiter::new().handle(Limit::parse("distinct=1")?)?;
+    /// assert!(devices.check_member("alice", "phone")?.allowed());
+    /// assert!(!devices.check_member("alice", "laptop")?.allowed());
+    /// # Ok::<(), headgate::Error>(())
+    /// ```
+    pub fn check_member(&self, key: &str, member: &str) -> Result<Verdict, Error> {
+        self.0.check_slowly(key, 1, Some(member))
+    }
+
+    /// Checks each of `keys` for `cost`, on its own and in order. With many keys in the store this is several times
+    /// faster than one at a time, because their memory is fetched together. If one key is invalid, none is charged.
+    ///
+    /// ```
+    /// # use headgate::{Limit, Limiter};
+    /// let hourly = Limiter::new().handle(Limit::parse("1/h")?)?;
+    /// let verdicts = hourly.check_batch(&["alice", "bob", "alice"], 1)?;
+    /// assert!(verdicts.iter().map(|verdict| verdict.allowed()).eq([true, true, false]));
+    /// # Ok::<(), headgate::Error>(())
+    /// ```
+    pub fn check_batch(&self, keys: &[impl AsRef<str>], cost: u64) -> Result<Vec<Verdict>, Error> {
+        let target = &*self.0;
+        if let Some(invalid) = keys.iter().find(|key| !is_valid(key.as_ref(), cost)) {
+            target.limiter.0.translate(Operation::Check, &target.as_check(invalid.as_ref(), cost, None))?;
+        }
+        let counting = match target.first_if_current() {
+            Some(first) => Some(*first),
+            None => target.resolve()?.counting,
+        };
+        let Some(Counting { scope, meter, shadow }) = counting else {
+            return keys.iter().map(|key| target.check_slowly(key.as_ref(), cost, None)).collect();
+        };
+        let store = &target.limiter.0.store;
+        let mut verdicts = Vec::with_capacity(keys.len());
+        let mut fingerprints = [Fingerprint::default(); CHUNK];
+        for chunk in keys.chunks(CHUNK) {
+            for (fingerprint, key) in fingerprints.iter_mut().zip(chunk) {
+                *fingerprint = store.fingerprints().key(scope, key.as_ref().as_bytes());
+                store.prefetch(*fingerprint);
+            }
+            let now = store.now();
+            let readings = fingerprints[..chunk.len()].iter().map(|key| store.check_counter(*key, &meter, cost, now));
+            verdicts.extend(readings.map(|reading| Verdict::new(reading, shadow)));
+        }
+        Ok(verdicts)
+    }
+}
+
+#[inline(always)]
+fn is_valid(key: &str, cost: u64) -> bool {
+    key.len() <= MAX_KEY_BYTES && cost <= MAX_COUNT
+}
+
+impl Counting {
+    #[inline(always)]
+    fn check(&self, store: &MemoryStore, key: &str, cost: u64) -> Verdict {
+        let key = store.fingerprints().key(self.scope, key.as_bytes());
+        store.prefetch(key);
+        Verdict::new(store.check_counter(key, &self.meter, cost, store.now()), self.shadow)
+    }
+}
+
+impl Target {
+    #[inline(always)]
+    fn first_if_current(&self) -> Option<&Counting> {
+        self.first.as_ref().filter(|_| self.first_holds_in.load(Relaxed) == self.limiter.0.generation.load(Acquire))
+    }
+
+    #[inline(never)]
+    fn check_slowly(&self, key: &str, cost: u64, member: Option<&str>) -> Result<Verdict, Error> {
+        let resolved = self.resolve()?;
+        match &resolved.counting {
+            Some(counting) if is_valid(key, cost) && member.is_none() => {
+                Ok(counting.check(&self.limiter.0.store, key, cost))
+            }
+            None if resolved.kind == KindName::Concurrent && member.is_none() => {
+                let problem = "is needed to free the slot again; use check_member, or Limiter::hold";
+                Err(Invalid::new(problem).within("member").into())
+            }
+            _ => Ok(Verdict::of(&self.limiter.0.decide_now(Operation::Check, &self.as_check(key, cost, member))?)),
+        }
+    }
+
+    fn as_check<'a>(&'a self, key: &'a str, cost: u64, member: Option<&'a str>) -> Check<'a> {
+        let limit = self.limit.name().map_or_else(|| self.limit.clone(), LimitRef::from);
+        let mut entry = Entry::new(limit).key(key).cost(cost);
+        entry.member = member.map(Into::into);
+        Check::new(entry).tenant(&self.tenant)
+    }
+
+    fn resolve(&self) -> Result<arc_swap::Guard<Arc<Resolved>>, Invalid> {
+        let inner = &self.limiter.0;
+        let latest = self.latest.load();
+        let is_timely = latest.valid_until == END_OF_TIME || inner.store.now() < latest.valid_until;
+        if is_timely && latest.generation == inner.generation.load(Acquire) {
+            return Ok(latest);
+        }
+        let resolved = Arc::new(Resolved::new(inner, &self.tenant, &self.limit)?);
+        if resolved.counting == self.first {
+            self.first_holds_in.store(resolved.generation, Relaxed);
+        }
+        self.latest.store(resolved.clone());
+        Ok(arc_swap::Guard::from_inner(resolved))
+    }
+}
+
+impl Resolved {
+    fn new(inner: &Inner, tenant: &str, reference: &LimitRef<'_>) -> Result<Self, Invalid> {
+        // Read first, so that a change which lands during the look-up is noticed by the next check.
+        let generation = inner.generation.load(Acquire);
+        let context = inner.context();
+        let limit = reference.resolve(&context)?;
+        let counting = match context.translator.shape(limit, Operation::Check, &context) {
+            Shape::Counter(meter) => Some(Counting {
+                scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
+                meter,
+                shadow: limit.is_shadow() || inner.shadow,
+            }),
+            _ => None,
+        };
+        let valid_until = match counting.map(|counting| counting.meter) {
+            // Soon enough to follow the time of day if that is stepped.
+            Some(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
+                boundaries.0[1].min(context.now() + SECOND)
+            }
+            _ => END_OF_TIME,
+        };
+        Ok(Self { generation, valid_until, kind: limit.kind().name(), counting })
+    }
+}

@@ -1,0 +1,98 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use headgate_core::{Check, Decision, Group, KindName, Operation, Shape};
+use tokio::task::AbortHandle;
+
+use crate::{Error, Limiter};
+
+/// The concurrent slots of an admitted check. They are renewed while this lives, and freed when it is dropped.
+#[derive(Debug)]
+#[must_use = "the slots are freed as soon as this is dropped"]
+pub struct Hold {
+    decision: Decision,
+    held: Option<(Arc<Slots>, AbortHandle)>,
+}
+
+#[derive(Debug)]
+struct Slots {
+    limiter: Limiter,
+    renewal: Group,
+    is_lost: AtomicBool,
+}
+
+impl Limiter {
+    /// Waits for a turn as [`wait`](Self::wait) does, and holds the slots of the check's concurrent limits until the
+    /// result is dropped. Its other limits are charged as usual. It needs a Tokio runtime.
+    ///
+    /// ```
+    /// # use headgate::{Check, Entry, Error, Limit, Limiter};
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// let limiter = Limiter::new();
+    /// let export = Check::new(Entry::inline(Limit::parse("concurrent=1")?).key("alice"));
+    /// let running = limiter.hold(&export, Duration::ZERO).await?;
+    /// assert!(matches!(limiter.hold(&export, Duration::ZERO).await, Err(Error::Refused(_))));
+    /// drop(running);
+    /// assert!(limiter.hold(&export, Duration::ZERO).await.is_ok());
+    /// # Ok(()) }
+    /// ```
+    pub async fn hold(&self, check: &Check<'_>, max_wait: Duration) -> Result<Hold, Error> {
+        let (decision, translation) = self.take_turn(check, max_wait).await?;
+        let statuses = decision.limits().iter().enumerate();
+        let mut positions: Vec<_> = statuses
+            .filter(|(_, status)| status.kind() == KindName::Concurrent && status.allowed())
+            .map(|(entry, _)| translation.step_of(entry))
+            .collect();
+        positions.sort_unstable();
+        positions.dedup();
+        let renewal =
+            Group::new(Operation::Renew, positions.into_iter().map(|step| translation.group.steps[step].clone()));
+
+        let ttls =
+            renewal.steps.iter().filter_map(|step| if let Shape::Set(set) = step.shape { Some(set.ttl) } else { None });
+        let held = ttls.min().map(|ttl| {
+            let slots = Arc::new(Slots { limiter: self.clone(), renewal, is_lost: AtomicBool::new(false) });
+            // Two renewals can fail before a slot lapses.
+            let renewer = tokio::spawn(slots.clone().renew_every(Duration::from_micros(ttl / 3)));
+            (slots, renewer.abort_handle())
+        });
+        Ok(Hold { decision, held })
+    }
+}
+
+impl Hold {
+    /// The decision that admitted the check.
+    pub fn decision(&self) -> &Decision {
+        &self.decision
+    }
+
+    /// Whether a renewal found a slot gone, because its key was reset or this process stalled for the limit's `ttl`.
+    /// Somebody else may have it now.
+    pub fn is_lost(&self) -> bool {
+        self.held.as_ref().is_some_and(|(slots, _)| slots.is_lost.load(Relaxed))
+    }
+}
+
+impl Slots {
+    /// A renewal never adds a member, so one that races the release cannot take the slot back.
+    async fn renew_every(self: Arc<Self>, interval: Duration) {
+        loop {
+            tokio::time::sleep(interval).await;
+            if self.limiter.0.apply(&self.renewal).readings.iter().any(|reading| !reading.fits) {
+                self.is_lost.store(true, Relaxed);
+            }
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some((slots, renewer)) = &self.held {
+            renewer.abort();
+            slots.limiter.0.apply(&Group { operation: Operation::Release, ..slots.renewal.clone() });
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Waiting for a turn. Those who wait for the same keys form a line, and only its head asks the store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use headgate_core::time::MAX_PERIOD;
+use headgate_core::{Check, Decision, Fingerprint, Invalid, KindName, Operation, Reason, Translation};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::{Error, Limiter};
+
+/// Keys share this many signals. A waiter that is woken for another key only checks once more.
+const SIGNALS: usize = 256;
+
+pub(crate) struct Waiters {
+    lines: Mutex<HashMap<u128, Line>>,
+    /// Rung when something may have been given back early.
+    signals: Box<[Notify; SIGNALS]>,
+}
+
+/// Tokio's mutex serves its waiters in order, and forgets one that is dropped.
+type Line = Arc<tokio::sync::Mutex<()>>;
+
+/// A waiter's share in a line, which goes when its last waiter does.
+struct Place<'a> {
+    waiters: &'a Waiters,
+    name: u128,
+    line: Option<Line>,
+}
+
+impl Limiter {
+    /// Waits until `check` is admitted, for at most `max_wait`. It needs a Tokio runtime.
+    ///
+    /// Callers that wait for the same limits and keys are served in the order they came, so a large cost is not starved
+    /// by small ones. A plain [`check`](Self::check) does not queue. Dropping the future spends nothing.
+    ///
+    /// If there is no turn in time the error is [`Error::Refused`], at once when that is already certain.
+    ///
+    /// ```
+    /// # use headgate::{Check, Entry, Limit, Limiter};
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> Result<(), headgate::Error> {
+    /// let limiter = Limiter::new();
+    /// let call = Check::new(Entry::inline(Limit::parse("rate=100/s burst=1")?));
+    /// let first = limiter.wait(&call, Duration::from_secs(5)).await?;
+    /// let second = limiter.wait(&call, Duration::from_secs(5)).await?;
+    /// assert!(second.at_ms() >= first.at_ms() + 10);
+    /// # Ok(()) }
+    /// ```
+    pub async fn wait(&self, check: &Check<'_>, max_wait: Duration) -> Result<Decision, Error> {
+        self.take_turn(check, max_wait).await.map(|(decision, _)| decision)
+    }
+
+    /// Also gives the request that was admitted.
+    pub(crate) async fn take_turn(
+        &self,
+        check: &Check<'_>,
+        max_wait: Duration,
+    ) -> Result<(Decision, Translation), Error> {
+        if check.id.is_some() {
+            let problem = "cannot be used while waiting, because every try would get the first answer";
+            return Err(Invalid::new(problem).within("id").into());
+        }
+        let (inner, waiters) = (&self.0, &self.0.waiters);
+        let deadline = Instant::now() + max_wait.min(Duration::from_micros(MAX_PERIOD));
+        let attempt = |translation: &Translation| translation.decision(check, &inner.apply(&translation.group));
+
+        let translation = inner.translate(Operation::Check, check)?;
+        let name = translation.group.steps.iter().fold(0u128, |name, step| name.wrapping_add(step.key.into()));
+        let decision = match waiters.has_line(name) {
+            false => match attempt(&translation) {
+                decision if decision.allowed() => return Ok((decision, translation)),
+                refusal => refusal,
+            },
+            true => self.peek(check).await?,
+        };
+        if is_hopeless(&decision, deadline) {
+            return Err(refused(decision));
+        }
+
+        let place = waiters.join(name);
+        let Ok(_head) = timeout_at(deadline, place.line().lock()).await else {
+            return Err(refused(self.peek(check).await?));
+        };
+        loop {
+            let translation = inner.translate(Operation::Check, check)?;
+            // Listen before asking, or a release in between would be missed.
+            let mut signals: SmallVec<[_; 2]> =
+                translation.group.steps.iter().map(|step| waiters.signal(step.key).notified()).collect();
+            let outcome = inner.apply(&translation.group);
+            let decision = translation.decision(check, &outcome);
+            if decision.allowed() {
+                return Ok((decision, translation));
+            }
+            if is_hopeless(&decision, deadline) {
+                return Err(refused(decision));
+            }
+            // Nothing else matters until the limit with the longest wait has room.
+            let steps = translation.group.steps.iter().zip(&outcome.readings).enumerate();
+            let slowest = steps.max_by_key(|(_, (step, reading))| if step.shadow { 0 } else { reading.fits_in });
+            let signal = signals.swap_remove(slowest.map_or(0, |(position, _)| position));
+            let wake_at = Instant::now() + decision.retry_after().unwrap_or_default();
+            _ = timeout_at(wake_at.min(deadline), signal).await;
+        }
+    }
+}
+
+/// Whether `decision` is a refusal that will still stand at `deadline`.
+fn is_hopeless(decision: &Decision, deadline: Instant) -> bool {
+    let left = deadline.saturating_duration_since(Instant::now());
+    // A holder may release its slot, and a backend recover, at any moment.
+    let may_clear_early = |kind| matches!(kind, KindName::Concurrent | KindName::Latency);
+    let mut timed = decision.limits().iter().filter(|limit| !limit.is_shadow() && !may_clear_early(limit.kind()));
+    let is_final = decision.retry_after().is_none() || left.is_zero();
+    !decision.allowed() && (is_final || timed.any(|limit| limit.retry_after() > Some(left)))
+}
+
+fn refused(decision: Decision) -> Error {
+    // What is there may be kept for those ahead in the line.
+    Error::Refused(Box::new(if decision.allowed() { decision.overruled(Reason::Busy) } else { decision }))
+}
+
+impl Default for Waiters {
+    fn default() -> Self {
+        Self { lines: Mutex::default(), signals: Box::new(std::array::from_fn(|_| Notify::new())) }
+    }
+}
+
+impl Waiters {
+    pub fn wake(&self, key: Fingerprint) {
+        self.signal(key).notify_waiters();
+    }
+
+    pub fn wake_all(&self) {
+        self.signals.iter().for_each(Notify::notify_waiters);
+    }
+
+    fn signal(&self, key: Fingerprint) -> &Notify {
+        &self.signals[key.low as usize % SIGNALS]
+    }
+
+    fn has_line(&self, name: u128) -> bool {
+        self.lines.lock().contains_key(&name)
+    }
+
+    fn join(&self, name: u128) -> Place<'_> {
+        Place { waiters: self, name, line: Some(self.lines.lock().entry(name).or_default().clone()) }
+    }
+}
+
+impl Place<'_> {
+    fn line(&self) -> &Line {
+        self.line.as_ref().expect("the line is taken only on drop")
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        // Shares are taken and given up only under this lock, so their count can be trusted.
+        let mut lines = self.waiters.lines.lock();
+        if self.line.take().is_some_and(|line| Arc::strong_count(&line) == 2) {
+            lines.remove(&self.name);
+        }
+    }
+}
