@@ -46,7 +46,7 @@ impl fmt::Display for Invalid {
 }
 
 /// A user's text for a message: quoted, escaped and cut short.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

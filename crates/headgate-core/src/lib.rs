@@ -35,7 +35,7 @@ pub use check::{Check, DEFAULT_TENANT, Entry, LimitRef, MAX_BATCH, MAX_ENTRIES, 
 pub use counter::{Counter, Meter, WindowEnd};
 pub use decision::{Decision, LimitStatus, Reason};
 pub use fingerprint::{Fingerprint, Fingerprinter, Scope, Secret};
-pub use invalid::Invalid;
+pub use invalid::{Invalid, quoted};
 pub use limit::{Kind, KindName, LatencyGuard, Limit, MAX_COUNT, OnStoreError, Period, Rate};
 pub use set::{MemberSet, SetShape};
 pub use settings::{LimitSettings, SettingValue};

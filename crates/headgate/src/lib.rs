@@ -23,6 +23,8 @@ mod builder;
 mod error;
 mod handle;
 mod hold;
+#[cfg(feature = "http")]
+pub mod http;
 mod limiter;
 mod limits;
 mod verdict;

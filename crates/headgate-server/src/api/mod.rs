@@ -1,0 +1,126 @@
+//! The HTTP API. It only translates: a body into a `Check`, and a `Decision` into a status, headers and a body.
+
+mod access;
+mod answer;
+mod body;
+mod problem;
+mod request;
+mod route;
+
+use std::mem;
+
+use bytes::Bytes;
+use headgate::{Check, Decision, Limiter, Reason};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::{Request, StatusCode};
+
+pub use self::access::Access;
+use self::problem::Problem;
+use self::route::{Operation, Route};
+use crate::listener::{Connection, Handler, Reply};
+
+const OPENAPI: &[u8] = include_bytes!("openapi.json");
+
+pub struct Api {
+    pub limiter: Limiter,
+    pub access: Access,
+}
+
+/// A status and a JSON body.
+type Answer = (StatusCode, Bytes);
+
+impl Handler for Api {
+    async fn handle(&self, mut request: Request<Incoming>, connection: &Connection) -> Reply {
+        let route = self.admit(&request);
+        // hyper parses the next request into the reply's map, so one allocation serves the whole connection.
+        let mut headers = mem::take(request.headers_mut());
+        headers.clear();
+        let answer = match route {
+            Ok(route) => self.answer(route, request.body_mut(), &mut headers, connection).await,
+            Err(problem) => Err(problem),
+        };
+        let (status, body) = answer.unwrap_or_else(|problem| problem.into_answer(&mut headers));
+        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        let mut reply = Reply::new(body.into());
+        (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+        reply
+    }
+}
+
+impl Api {
+    /// Everything that can be refused without reading the body.
+    fn admit(&self, request: &Request<Incoming>) -> Result<Route, Problem> {
+        access::refuse_web_pages(request.headers())?;
+        let route = Route::find(request.method(), request.uri().path())?;
+        if route.needs_access() {
+            self.access.verify(request.headers())?;
+        }
+        Ok(route)
+    }
+
+    async fn answer(
+        &self,
+        route: Route,
+        body: &mut Incoming,
+        headers: &mut HeaderMap,
+        connection: &Connection,
+    ) -> Result<Answer, Problem> {
+        let body = body::read(body, connection).await?;
+        connection.working();
+        match route {
+            Route::Single(operation) => {
+                let mut check = Check::default();
+                request::read_check(&body, &mut check)?;
+                self.perform(operation, &check, headers).await
+            }
+            Route::Batch => {
+                let checks = request::read_batch(&body)?;
+                let decisions = self.limiter.check_batch(&checks).await?;
+                Ok((StatusCode::OK, answer::batch(&checks, &decisions)))
+            }
+            Route::Health => Ok(done()),
+            Route::Ready => Ok(self.limiter.ready().await.map(|()| done())?),
+            Route::OpenApi => Ok((StatusCode::OK, Bytes::from_static(OPENAPI))),
+        }
+    }
+
+    async fn perform(
+        &self,
+        operation: Operation,
+        check: &Check<'_>,
+        headers: &mut HeaderMap,
+    ) -> Result<Answer, Problem> {
+        let limiter = &self.limiter;
+        match operation {
+            Operation::Check => {
+                let decision = limiter.check(check).await?;
+                headgate::http::write_retry_after(headers, &decision);
+                return Ok((status_of(&decision), describe(check, &decision, headers)));
+            }
+            Operation::Peek => return Ok((StatusCode::OK, describe(check, &limiter.peek(check).await?, headers))),
+            Operation::Settle => limiter.settle(check).await?,
+            Operation::Release => limiter.release(check).await?,
+            Operation::Reset => limiter.reset(check).await?,
+            Operation::Report => limiter.report(check).await?,
+        }
+        Ok(done())
+    }
+}
+
+fn describe(check: &Check<'_>, decision: &Decision, headers: &mut HeaderMap) -> Bytes {
+    headgate::http::write_quota(headers, check, decision);
+    answer::single(check, decision)
+}
+
+fn status_of(decision: &Decision) -> StatusCode {
+    match decision.reason() {
+        None => StatusCode::OK,
+        Some(Reason::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
+        Some(_) => StatusCode::TOO_MANY_REQUESTS,
+    }
+}
+
+fn done() -> Answer {
+    (StatusCode::OK, Bytes::from_static(b"{\"ok\":true}\n"))
+}

@@ -1,0 +1,67 @@
+//! The paths of the API, and the method of each.
+
+use headgate_core::quoted;
+use hyper::header::ALLOW;
+use hyper::{Method, StatusCode};
+
+use super::problem::Problem;
+
+#[derive(Clone, Copy)]
+pub enum Route {
+    /// Takes one check as its body.
+    Single(Operation),
+    Batch,
+    Health,
+    Ready,
+    OpenApi,
+}
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Check,
+    Peek,
+    Settle,
+    Release,
+    Reset,
+    Report,
+}
+
+const ROUTES: [(&str, Route); 10] = [
+    ("/v1/check", Route::Single(Operation::Check)),
+    ("/v1/batch", Route::Batch),
+    ("/v1/peek", Route::Single(Operation::Peek)),
+    ("/v1/settle", Route::Single(Operation::Settle)),
+    ("/v1/release", Route::Single(Operation::Release)),
+    ("/v1/reset", Route::Single(Operation::Reset)),
+    ("/v1/report", Route::Single(Operation::Report)),
+    ("/healthz", Route::Health),
+    ("/readyz", Route::Ready),
+    ("/openapi.json", Route::OpenApi),
+];
+
+impl Route {
+    #[inline]
+    pub fn find(method: &Method, path: &str) -> Result<Self, Problem> {
+        let (_, route) = ROUTES.into_iter().find(|(known, _)| *known == path).ok_or_else(|| not_found(path))?;
+        let (is_right, allowed) = match route {
+            Self::Single(_) | Self::Batch => (method == Method::POST, "POST"),
+            Self::Health | Self::Ready | Self::OpenApi => (matches!(*method, Method::GET | Method::HEAD), "GET, HEAD"),
+        };
+        if !is_right {
+            let message = format!("{path} takes {allowed}, not {}", quoted(method.as_str()));
+            return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, message).with_header(ALLOW, allowed));
+        }
+        Ok(route)
+    }
+
+    /// Probes carry no key.
+    pub fn needs_access(self) -> bool {
+        !matches!(self, Self::Health | Self::Ready | Self::OpenApi)
+    }
+}
+
+#[cold]
+fn not_found(path: &str) -> Problem {
+    let paths = ROUTES.map(|(path, _)| path).join(", ");
+    Problem::new(StatusCode::NOT_FOUND, format!("unknown path {}; the paths are {paths}", quoted(path)))
+}

@@ -1,0 +1,72 @@
+//! The command line.
+
+mod ask;
+mod bench;
+mod client;
+mod serve;
+mod validate;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
+
+use self::ask::{Ask, Question};
+use self::bench::Bench;
+
+/// A rate limiter for services that have many customers.
+#[derive(Parser)]
+#[command(name = "headgate", version, after_help = "Exit status: 0 done or allowed, 1 refused, 2 error.")]
+pub struct Cli {
+    /// The configuration file [default: headgate.toml, if it exists]
+    #[arg(long, short, global = true, value_name = "FILE", env = "HEADGATE_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    ///
+    /// It needs no file and no database. It listens on 127.0.0.1:7600 and keeps its counts in ./headgate-data unless
+    /// the file, or a variable such as HEADGATE_SERVER__HTTP, says otherwise. SIGHUP or a change to the file reloads
+    /// the limits. SIGTERM or Ctrl-C finishes the requests in hand, saves the counts and stops.
+    Serve,
+    /// Check the configuration, and list the limits that it gives
+    ///
+    /// Variables such as HEADGATE_LIMITS__REQUESTS__RATE are applied as `serve` would apply them.
+    Validate,
+    /// Ask a running server whether something may proceed, and charge it if so
+    #[command(after_help = "Example: headgate check requests alice && ./send-report")]
+    Check(Question),
+    /// Ask a running server what `check` would decide, charging nothing
+    Peek(Question),
+    /// Make a running server forget what a key has spent
+    Reset(ask::Subject),
+    /// Put load on a running server, and report throughput and latency
+    ///
+    /// The checks are real, and are charged to the tenant `bench` unless --tenant names another.
+    Bench(Bench),
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let file = self.config.as_deref();
+        match self.command {
+            Command::Serve => serve::run(file).map(|()| ExitCode::SUCCESS),
+            Command::Validate => validate::run(file).map(|()| ExitCode::SUCCESS),
+            Command::Check(question) => Ask::Check(question).run(file),
+            Command::Peek(question) => Ask::Peek(question).run(file),
+            Command::Reset(subject) => Ask::Reset(subject).run(file),
+            Command::Bench(bench) => bench.run(file).map(|()| ExitCode::SUCCESS),
+        }
+    }
+}
+
+/// One thread needs no work stealing, and is faster without it.
+fn runtime(threads: usize) -> std::io::Result<Runtime> {
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).enable_all().build()
+}

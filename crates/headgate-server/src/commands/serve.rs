@@ -1,0 +1,106 @@
+//! `headgate serve`: the server, from its start to its last save.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use headgate::{Limiter, Limits};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use crate::api::{Access, Api};
+use crate::config::{Config, Reloader, ServerSettings};
+use crate::listener::{self, Bounds, Connections};
+use crate::logging;
+
+/// How long requests in hand may take at a stop. Docker kills after 10 s, and the counts must be saved by then.
+const GRACE: Duration = Duration::from_secs(5);
+/// Descriptors that connections leave to the store, the configuration file and the listeners.
+const RESERVED_DESCRIPTORS: u64 = 64;
+
+pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
+    let (config, reloader) = Reloader::load(file)?;
+    logging::start(config.server.log_format, config.server.log_level);
+    config.warnings.iter().for_each(|warning| warn!(warning, "a variable is ignored"));
+    super::runtime(config.server.threads)?.block_on(serve(config, reloader))
+}
+
+async fn serve(Config { file, server, limits, .. }: Config, reloader: Reloader) -> anyhow::Result<()> {
+    let mut stop =
+        StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? };
+    let mut hangup = signal(SignalKind::hangup())?;
+
+    let listener =
+        listener::bind(server.http).with_context(|| format!("server.http: cannot listen on {}", server.http))?;
+    let address = listener.local_addr()?;
+    let limiter = open_limiter(&server, limits)?;
+    let reloaded = limiter.clone();
+    let reload = reloader.watch(move |config| reloaded.set_limits(config.limits))?;
+
+    let access = Access::new(address, server.require_key);
+    if access.requires_key {
+        warn!("this listener requires a key and answers 401 without; to serve anyone, set require_key = false");
+    }
+    let api = Arc::new(Api { limiter: limiter.clone(), access });
+    let connections = Connections::start(bounds(&server)?);
+    let accepting = tokio::spawn(listener::accept(listener, connections.clone(), move |stream| {
+        listener::serve_http(stream, api.clone())
+    }));
+    let (version, config) = (env!("CARGO_PKG_VERSION"), file.as_deref().map(Path::to_string_lossy));
+    info!(http = %address, config = config.as_deref(), shadow = server.shadow, version, "listening");
+
+    loop {
+        tokio::select! {
+            // A full channel means that a reload is due already.
+            _ = hangup.recv() => drop(reload.try_send(())),
+            () = stop.next() => break,
+        }
+    }
+
+    accepting.abort();
+    let _cancelled = accepting.await;
+    info!("stopping");
+    tokio::select! {
+        () = connections.drain() => {}
+        () = sleep(GRACE) => warn!("closing connections whose requests are unfinished"),
+        () = stop.next() => {}
+    }
+    connections.close_all().await;
+    limiter.close().await.context("cannot save the counts")?;
+    info!("stopped");
+    Ok(())
+}
+
+fn open_limiter(server: &ServerSettings, limits: Limits) -> Result<Limiter, headgate::Error> {
+    let builder = Limiter::builder().limits(limits).shadow(server.shadow).dedup_ttl(server.dedup_ttl);
+    builder.max_memory(server.max_memory).data_dir(&server.data_dir).build()
+}
+
+/// Takes the descriptors that `max_connections` needs, or lowers it to what the system grants.
+fn bounds(server: &ServerSettings) -> anyhow::Result<Bounds> {
+    let wanted = server.max_connections as u64;
+    let granted =
+        rlimit::increase_nofile_limit(wanted + RESERVED_DESCRIPTORS).context("cannot raise the open files limit")?;
+    let max_connections = wanted.min(granted.saturating_sub(RESERVED_DESCRIPTORS).max(1)) as usize;
+    if max_connections < server.max_connections {
+        warn!(max_connections, open_files = granted, "the limit on open files lowers max_connections");
+    }
+    let ServerSettings { max_body_memory, request_timeout, idle_timeout, .. } = *server;
+    Ok(Bounds { max_connections, max_body_memory, request_timeout, idle_timeout })
+}
+
+struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}

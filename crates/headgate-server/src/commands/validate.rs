@@ -1,0 +1,17 @@
+//! `headgate validate`.
+
+use std::path::Path;
+
+use crate::config::Config;
+use crate::terminal::{complain, say};
+
+pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
+    let config = Config::load(file)?;
+    config.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+    match config.file {
+        Some(file) => say(&format!("{} is valid. Its limits:", file.display()))?,
+        None => say("There is no headgate.toml here. The defaults and the environment are valid. Their limits:")?,
+    }
+    let width = config.limits.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    Ok(config.limits.iter().try_for_each(|(name, limit)| say(&format!("  {name:width$}  {limit}")))?)
+}

@@ -1,0 +1,80 @@
+//! Reads the configuration again, on SIGHUP and when its file changes.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
+
+use tracing::{error, info, warn};
+
+use super::{Config, DEFAULT_FILE, Fault, ServerSettings};
+
+/// Polling sees what file events miss: a swapped link, as in Kubernetes, and network file systems.
+const POLL_PERIOD: Duration = Duration::from_millis(250);
+
+/// Follows the configuration of a running server.
+pub struct Reloader {
+    /// Once there has been a file, its absence is a fault and not a return to the defaults.
+    file: Option<PathBuf>,
+    loaded: Option<Stamp>,
+    running: ServerSettings,
+}
+
+/// The inode, length and time of change of a file.
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(file: Option<&Path>) -> Option<Stamp> {
+    let metadata = file.unwrap_or(Path::new(DEFAULT_FILE)).metadata().ok().filter(|metadata| metadata.is_file())?;
+    Some((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+}
+
+impl Reloader {
+    /// Loads the first configuration.
+    pub fn load(file: Option<&Path>) -> Result<(Config, Self), Fault> {
+        // Taken first, so that a write during the load counts as a change.
+        let loaded = stamp(file);
+        let config = Config::load(file)?;
+        let reloader = Self { file: config.file.clone(), loaded, running: config.server.clone() };
+        Ok((config, reloader))
+    }
+
+    /// Hands each good configuration to `apply`, on a thread of its own. A message on the returned channel asks for a
+    /// reload at once, and dropping it ends the thread.
+    pub fn watch(mut self, apply: impl Fn(Config) + Send + 'static) -> io::Result<SyncSender<()>> {
+        let (sender, requests) = mpsc::sync_channel(1);
+        let mut previous = self.loaded;
+        thread::Builder::new().name("reload".into()).spawn(move || {
+            while let request @ (Ok(()) | Err(RecvTimeoutError::Timeout)) = requests.recv_timeout(POLL_PERIOD) {
+                let current = stamp(self.file.as_deref());
+                // A file that is still being written may be valid, and yet lack half of its limits.
+                let has_settled = current == previous;
+                previous = current;
+                if request.is_ok() || (has_settled && current != self.loaded) {
+                    self.loaded = current;
+                    self.reload(&apply);
+                }
+            }
+        })?;
+        Ok(sender)
+    }
+
+    fn reload(&mut self, apply: impl Fn(Config)) {
+        // A pipe would read as empty the second time.
+        if let Some(file) = self.file.as_ref().filter(|_| self.loaded.is_none()) {
+            return error!(?file, "the configuration file is gone or is no regular file; the old settings stay");
+        }
+        match Config::load(self.file.as_deref()) {
+            Err(fault) => error!(fault = fault.to_string(), "the configuration is wrong; the old settings stay"),
+            Ok(config) => {
+                let keys = self.running.differences(&config.server).join(", ");
+                self.file.clone_from(&config.file);
+                apply(config);
+                if !keys.is_empty() {
+                    warn!(keys, "changes under [server] need a restart");
+                }
+                info!("configuration reloaded");
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The `headgate` binary: the server, and the commands that talk to it.
+
+#![forbid(unsafe_code)]
+
+mod api;
+mod commands;
+mod config;
+mod listener;
+mod logging;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    commands::Cli::parse().run().unwrap_or_else(|error| {
+        terminal::complain(&format!("error: {error:#}"));
+        ExitCode::from(2)
+    })
+}

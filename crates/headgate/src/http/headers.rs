@@ -1,0 +1,169 @@
+//! The response headers that tell a client where it stands.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use bytes::Bytes;
+use headgate_core::{Check, Decision, KindName, LimitStatus};
+use http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use smallvec::SmallVec;
+
+/// Writes the value of a header from the quotas, of which the first is the tightest.
+type WriteValue = fn(&mut Text, &[Quota<'_>]);
+
+const FIELDS: [(HeaderName, WriteValue); 5] = [
+    (HeaderName::from_static("x-ratelimit-limit"), |text, quotas| text.number(quotas[0].limit)),
+    (HeaderName::from_static("x-ratelimit-remaining"), |text, quotas| text.number(quotas[0].remaining)),
+    (HeaderName::from_static("x-ratelimit-reset"), |text, quotas| text.number(seconds(quotas[0].status.reset()))),
+    (HeaderName::from_static("ratelimit"), |text, quotas| text.list(quotas, Text::state)),
+    (HeaderName::from_static("ratelimit-policy"), |text, quotas| text.list(quotas, Text::policy)),
+];
+/// What would end a quoted name, mislead a careless reader of the list, or pass for an inline limit's name.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b',').add(b';').add(b'%').add(b'#');
+/// The largest integer of a structured field.
+const MAX_INTEGER: u64 = 999_999_999_999_999;
+/// Proxies refuse a response whose head passes 4 KiB, so the lists stop at this many limits or bytes of names.
+const MAX_LISTED: usize = 8;
+const MAX_LISTED_BYTES: usize = 256;
+
+/// Sets `X-RateLimit-Limit`, `-Remaining` and `-Reset` for the tightest limit of `check`, and lists its limits,
+/// tightest first, in the IETF fields `RateLimit` and `RateLimit-Policy`.
+///
+/// The tightest limit is the one that refuses for longest or, if none refuses, has the least left. Shadow, unlimited,
+/// size and latency limits are no quota that a client could keep to, and are left out. Names are percent-encoded, and
+/// an inline limit is named by its position, from `#0`.
+///
+/// ```
+/// # use headgate::{Check, Entry, Limiter};
+/// # #[tokio::main] async fn main() -> Result<(), headgate::Error> {
+/// let check = Check::new(Entry::named("requests"));
+/// let decision = Limiter::new().check(&check).await?;
+/// let mut headers = http::HeaderMap::new();
+/// headgate::http::write_quota(&mut headers, &check, &decision);
+/// assert_eq!(headers["x-ratelimit-remaining"], "599");
+/// assert_eq!(headers["ratelimit-policy"], r#""requests";q=600;w=60"#);
+/// # Ok(()) }
+/// ```
+pub fn write_quota(headers: &mut HeaderMap, check: &Check<'_>, decision: &Decision) {
+    let quotas = listed_quotas(check, decision);
+    if quotas.is_empty() {
+        return;
+    }
+    // The values share one allocation.
+    let mut text = Text(Vec::with_capacity(128));
+    let ends = FIELDS.map(|(name, write)| {
+        write(&mut text, &quotas);
+        (name, text.0.len())
+    });
+    let (text, mut start) = (Bytes::from(text.0), 0);
+    for (name, end) in ends {
+        headers.insert(name, HeaderValue::from_maybe_shared(text.slice(start..end)).expect("names are escaped"));
+        start = end;
+    }
+}
+
+/// Sets `Retry-After` if `decision` is a refusal that waiting can cure.
+pub fn write_retry_after(headers: &mut HeaderMap, decision: &Decision) {
+    if let Some(wait) = retry_after_seconds(decision) {
+        headers.insert(RETRY_AFTER, wait.into());
+    }
+}
+
+/// The wait after a refusal, rounded up to whole seconds and never 0. It is `None` if `decision` allows, or if waiting
+/// cannot help.
+pub fn retry_after_seconds(decision: &Decision) -> Option<u64> {
+    decision.reason().and_then(|_| decision.retry_after()).map(|wait| seconds(wait).max(1))
+}
+
+fn seconds(span: Duration) -> u64 {
+    span.as_secs() + u64::from(span.subsec_nanos() > 0)
+}
+
+/// An enforced limit that a client can spend.
+struct Quota<'a> {
+    name: Option<&'a str>,
+    position: usize,
+    limit: u64,
+    remaining: u64,
+    status: &'a LimitStatus,
+}
+
+fn listed_quotas<'a>(check: &'a Check<'_>, decision: &'a Decision) -> SmallVec<[Quota<'a>; 4]> {
+    let mut quotas = SmallVec::<[Quota<'a>; 4]>::new();
+    for (position, (entry, status)) in check.entries.iter().zip(decision.limits()).enumerate() {
+        let is_quota = !status.is_shadow() && !matches!(status.kind(), KindName::Size | KindName::Latency);
+        if let (true, Some(limit), Some(remaining)) = (is_quota, status.limit(), status.remaining()) {
+            quotas.push(Quota { name: entry.name(), position, limit, remaining, status });
+        }
+    }
+    if quotas.len() > 1 {
+        quotas.sort_by_key(|Quota { status, remaining, .. }| {
+            (Reverse(status.retry_after().unwrap_or(Duration::MAX)), *remaining, Reverse(status.reset()))
+        });
+        // Readers compare names without regard to case, and may drop a field in which one repeats.
+        let mut names = SmallVec::<[&str; 4]>::new();
+        let mut length = 0;
+        quotas.retain(|quota| {
+            let Some(name) = quota.name else { return true };
+            let is_new = !names.iter().any(|seen| seen.eq_ignore_ascii_case(name));
+            names.push(name);
+            length += if is_new { name.len() } else { 0 };
+            is_new && length <= MAX_LISTED_BYTES
+        });
+        quotas.truncate(MAX_LISTED);
+    }
+    quotas
+}
+
+struct Text(Vec<u8>);
+
+impl Text {
+    #[inline]
+    fn push(&mut self, text: &str) {
+        self.0.extend_from_slice(text.as_bytes());
+    }
+
+    #[inline]
+    fn number(&mut self, number: u64) {
+        self.push(itoa::Buffer::new().format(number));
+    }
+
+    #[inline]
+    fn parameter(&mut self, prefix: &str, number: u64) {
+        self.push(prefix);
+        self.number(number.min(MAX_INTEGER));
+    }
+
+    fn list(&mut self, quotas: &[Quota<'_>], parameters: fn(&mut Self, &Quota<'_>)) {
+        for (index, quota) in quotas.iter().enumerate() {
+            self.push(if index == 0 { "\"" } else { ", \"" });
+            match quota.name {
+                Some(name) => utf8_percent_encode(name, ESCAPED).for_each(|piece| self.push(piece)),
+                None => self.parameter("#", quota.position as u64),
+            }
+            self.push("\"");
+            parameters(self, quota);
+        }
+    }
+
+    /// Drafts 8 to 11 read `r` and `t`, and draft 12 reads `a` and `w`.
+    fn state(&mut self, Quota { status, remaining, .. }: &Quota<'_>) {
+        // A client obeys the longer of this and Retry-After, so a refusing limit gives its wait and not its refill.
+        let window = seconds(status.retry_after().filter(|_| !status.allowed()).unwrap_or(status.reset()));
+        self.parameter(";r=", *remaining);
+        self.parameter(";t=", window);
+        self.parameter(";a=", *remaining);
+        self.parameter(";w=", window);
+    }
+
+    fn policy(&mut self, Quota { status, limit, .. }: &Quota<'_>) {
+        self.parameter(";q=", *limit);
+        if let Some(period) = status.period() {
+            self.parameter(";w=", seconds(period).max(1));
+        }
+        if status.kind() == KindName::Concurrent {
+            self.push(";qu=\"concurrent-requests\"");
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Decisions in the terms of HTTP.
+
+mod headers;
+
+pub use headers::{retry_after_seconds, write_quota, write_retry_after};
