@@ -13,4 +13,4 @@ mod ticker;
 pub use clock::Clock;
 pub use data_dir::DataDir;
 pub use error::StoreError;
-pub use memory::{MIN_MEMORY, MemoryOptions, MemoryStats, MemoryStore};
+pub use memory::{MIN_MEMORY, MemoryOptions, MemoryStats, MemoryStore, PreparedMeter};

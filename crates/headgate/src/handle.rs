@@ -8,7 +8,7 @@ use headgate_core::{
     Check, DEFAULT_TENANT, Entry, Environment, Fingerprint, Invalid, KindName, LimitRef, MAX_COUNT, MAX_KEY_BYTES,
     Meter, Operation, Scope, Shape, WindowEnd, validate_name,
 };
-use headgate_store::MemoryStore;
+use headgate_store::{MemoryStore, PreparedMeter};
 
 use crate::limiter::Inner;
 use crate::{Error, Limiter, Verdict};
@@ -46,7 +46,7 @@ struct Target {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Counting {
     scope: Scope,
-    meter: Meter,
+    meter: PreparedMeter,
     shadow: bool,
 }
 
@@ -213,17 +213,18 @@ impl Resolved {
         let generation = inner.generation.load(Acquire);
         let context = inner.context();
         let limit = reference.resolve(&context)?;
-        let counting = match context.translator.shape(limit, Operation::Check, &context) {
+        let shape = context.translator.shape(limit, Operation::Check, &context);
+        let counting = match shape {
             Shape::Counter(meter) => Some(Counting {
                 scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
-                meter,
+                meter: inner.store.prepare(meter),
                 shadow: limit.is_shadow() || inner.shadow,
             }),
             _ => None,
         };
-        let valid_until = match counting.map(|counting| counting.meter) {
+        let valid_until = match shape {
             // Soon enough to follow the time of day if that is stepped.
-            Some(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
+            Shape::Counter(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
                 boundaries.0[1].min(context.now() + SECOND)
             }
             _ => END_OF_TIME,

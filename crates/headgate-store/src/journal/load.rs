@@ -69,7 +69,6 @@ impl Saved {
                 _ => sound.push(path),
             }
         }
-        table.finish_restoring();
         Ok(sound)
     }
 }

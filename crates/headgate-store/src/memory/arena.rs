@@ -1,13 +1,10 @@
-//! The address space of the counter table. All of the store's `unsafe` code is here, and in the one call that hands a
-//! shard its region.
+//! The address space of the counter table. All of the store's `unsafe` code is here.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::slot::Slot;
+use super::cell::Cell;
 
 /// A table smaller than this stays on ordinary pages, so that a small store costs little.
 const HUGE_PAGE: usize = 2 << 20;
@@ -17,18 +14,9 @@ const HUGE_PAGE: usize = 2 << 20;
 /// The shards lie end to end in it, which is what lets them share huge pages.
 pub(super) struct Arena(MmapRaw);
 
-/// A shard's slots.
-pub(super) struct Region {
-    start: NonNull<Slot>,
-    len: u32,
-}
-
-// SAFETY: a region is the only way to its slots, like a `Box<[Slot]>`.
-unsafe impl Send for Region {}
-
 impl Arena {
-    pub fn reserve(slots: usize) -> io::Result<Self> {
-        let map = MmapRaw::from(MmapOptions::new().len(slots * size_of::<Slot>()).no_reserve_swap().map_anon()?);
+    pub fn reserve(cells: usize) -> io::Result<Self> {
+        let map = MmapRaw::from(MmapOptions::new().len(cells * size_of::<Cell>()).no_reserve_swap().map_anon()?);
         #[cfg(target_os = "linux")]
         if map.len() > HUGE_PAGE {
             // It is only advice, and a kernel without huge pages refuses it.
@@ -37,66 +25,35 @@ impl Arena {
         Ok(Self(map))
     }
 
-    /// The `index`th run of `len` slots. Any bits are a valid slot, but they are whatever was there before.
-    ///
-    /// # Safety
-    ///
-    /// No other region that overlaps this one may be used while it is, and it must not be used after the arena is
-    /// dropped.
-    pub unsafe fn region(&self, index: usize, len: u32) -> Region {
-        assert!((index + 1) * len as usize * size_of::<Slot>() <= self.0.len(), "the table outgrew its arena");
-        let start = NonNull::new(self.slot(index * len as usize)).expect("a mapping is never at address zero");
-        Region { start, len }
+    #[inline(always)]
+    pub fn cells(&self) -> &[Cell] {
+        // SAFETY: the mapping starts on a page and lives as long as `self`. A cell is only atomic integers, for which
+        // any bits are valid and shared access is sound.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<Cell>()) }
     }
 
-    /// Gives the memory of the slots from `first` on back to the system.
-    ///
-    /// # Safety
-    ///
-    /// No region in use may reach `first`.
-    pub unsafe fn release_from(&self, first: usize) {
+    /// Gives the memory of the cells from `first` on, which are empty, back to the system.
+    pub fn release_from(&self, first: usize) {
         // Whole huge pages only: the range must start on a page, whatever size those are here.
-        let start = (first * size_of::<Slot>()).next_multiple_of(HUGE_PAGE);
+        let start = (first * size_of::<Cell>()).next_multiple_of(HUGE_PAGE);
         #[cfg(unix)]
         if let Some(len) = self.0.len().checked_sub(start) {
-            // SAFETY: this zeroes the range, which nobody is using. If it fails, the memory is merely kept.
+            // SAFETY: the range stays mapped and reads as zeros, and it is only ever read through atomics, which may
+            // change at any time. If the call fails, the memory is merely kept.
             _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, len) };
         }
     }
 
-    /// Asks the processor to fetch the line of a slot, for writing. Any position is harmless.
+    /// Asks the processor to fetch the line of a cell. Any position is harmless.
     #[inline(always)]
     pub fn prefetch(&self, position: usize) {
-        let address = self.slot(position);
+        let address = self.0.as_ptr().cast::<Cell>().wrapping_add(position);
         // SAFETY: a prefetch is a hint that changes nothing and cannot fault.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
             #[cfg(target_arch = "aarch64")]
-            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
         }
-    }
-
-    #[inline(always)]
-    fn slot(&self, position: usize) -> *mut Slot {
-        self.0.as_mut_ptr().cast::<Slot>().wrapping_add(position)
-    }
-}
-
-impl Deref for Region {
-    type Target = [Slot];
-
-    #[inline(always)]
-    fn deref(&self) -> &[Slot] {
-        // SAFETY: the slots are mapped, aligned and ours alone, as the caller of `Arena::region` promised.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
-    }
-}
-
-impl DerefMut for Region {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [Slot] {
-        // SAFETY: as in `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len as usize) }
     }
 }

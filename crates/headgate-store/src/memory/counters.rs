@@ -1,25 +1,39 @@
 //! One shard's counters: an open-addressed table with linear probing.
 
+use std::sync::Arc;
+
 use headgate_core::Fingerprint;
 
-use super::arena::Region;
+use super::arena::Arena;
+use super::cell::Cell;
+use super::paces::Paces;
 use super::slot::Slot;
 
 /// Tables up to this size fit the processor's cache, where short probes matter more than bytes.
 const ROOMY_CAPACITY: u32 = 256;
 pub(super) const MIN_CAPACITY: u32 = 16;
 
+/// What the tables of all shards have in common.
+pub(super) struct Ground {
+    pub arena: Arena,
+    pub paces: Paces,
+    pub shard_count: usize,
+}
+
 pub(super) struct Counters {
-    slots: Region,
+    pub ground: Arc<Ground>,
+    index: u32,
+    capacity: u32,
     len: u32,
     /// [`comfortable_len`], kept because every new key is compared with it.
     comfortable_len: u32,
 }
 
-/// Where the search for `key` starts among `capacity` slots. The low bits of the key have chosen the shard.
+/// Which of `places` equal shares of all keys `key` is in. With the number of shards it gives a key's shard, and with the
+/// number of cells in all shards, the cell within that shard where its search starts.
 #[inline(always)]
-pub(super) fn home(key: Fingerprint, capacity: usize) -> usize {
-    (((key.low >> 32) * capacity as u64) >> 32) as usize
+pub(super) fn place(key: Fingerprint, places: usize) -> usize {
+    ((u128::from(key.low) * places as u128) >> 64) as usize
 }
 
 /// The most entries before a shard asks for more room.
@@ -40,9 +54,8 @@ pub(super) fn larger(capacity: u32) -> u32 {
 }
 
 impl Counters {
-    /// A table on slots that are all empty.
-    pub fn new(slots: Region) -> Self {
-        Self { comfortable_len: comfortable_len(slots.len() as u32), slots, len: 0 }
+    pub fn new(ground: Arc<Ground>, index: u32) -> Self {
+        Self { ground, index, capacity: MIN_CAPACITY, len: 0, comfortable_len: comfortable_len(MIN_CAPACITY) }
     }
 
     pub fn len(&self) -> u32 {
@@ -50,7 +63,7 @@ impl Counters {
     }
 
     pub fn capacity(&self) -> u32 {
-        self.slots.len() as u32
+        self.capacity
     }
 
     #[inline]
@@ -60,55 +73,59 @@ impl Counters {
 
     #[inline]
     pub fn has_room_for(&self, entries: usize) -> bool {
-        self.len + entries as u32 <= max_len(self.capacity())
+        self.len + entries as u32 <= max_len(self.capacity)
     }
 
-    /// The slot that holds `key`, or else the position where it would go.
     #[inline(always)]
-    pub fn find(&mut self, key: Fingerprint) -> Result<&mut Slot, usize> {
-        let slots = &mut *self.slots;
-        let mut position = home(key, slots.len());
+    fn start(&self) -> usize {
+        self.index as usize * self.capacity as usize
+    }
+
+    #[inline(always)]
+    fn cells(&self) -> &[Cell] {
+        &self.ground.arena.cells()[self.start()..][..self.capacity as usize]
+    }
+
+    /// The cell that holds `key`, or else the empty one where it would go.
+    #[inline(always)]
+    pub fn find(&self, key: Fingerprint) -> Result<&Cell, &Cell> {
+        let cells = self.cells();
+        let mut position = place(key, self.ground.shard_count * cells.len()) - self.start();
         loop {
-            match slots.get(position) {
-                Some(slot) if slot.holds(key) => return Ok(&mut slots[position]),
-                Some(slot) if slot.is_empty() => return Err(position),
+            match cells.get(position) {
+                Some(cell) if cell.stamp().is_empty() => return Err(cell),
+                Some(cell) if cell.holds(key) => return Ok(cell),
                 Some(_) => position += 1,
                 None => position = 0,
             }
         }
     }
 
-    /// Fills the empty `position` that [`Counters::find`] gave.
+    /// Counts a slot that has been written to the empty cell that [`Counters::find`] gave.
     #[inline]
-    pub fn insert(&mut self, position: usize, slot: Slot) {
+    pub fn note_insert(&mut self) {
         assert!(self.has_room_for(1), "room is made before a group is applied");
-        self.slots[position] = slot;
         self.len += 1;
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.iter().filter(|slot| !slot.is_empty())
+    /// The cells in use.
+    pub fn iter(&self) -> impl Iterator<Item = &Cell> {
+        self.cells().iter().filter(|cell| !cell.stamp().is_empty())
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
-        self.slots.iter_mut().filter(|slot| !slot.is_empty())
-    }
-
-    /// Lays the table out afresh with the entries that `keep` accepts, in `destination` if there is one, which may
-    /// overlap the present region.
-    pub fn rebuild(&mut self, destination: Option<Region>, mut keep: impl FnMut(&Slot) -> bool) {
+    /// Lays the table out afresh at `capacity`, with the entries that `keep` accepts. Cells outside every shard are
+    /// always empty, so the new place needs no clearing.
+    pub fn rebuild(&mut self, capacity: u32, mut keep: impl FnMut(&Slot) -> bool) {
         let mut kept = Vec::with_capacity(self.len as usize);
-        kept.extend(self.iter().filter(|slot| keep(slot)));
-        if let Some(destination) = destination {
-            *self = Self::new(destination);
+        for cell in self.iter() {
+            kept.extend(Some(cell.claim()).filter(&mut keep));
+            cell.clear();
         }
-        assert!(kept.len() as u32 <= max_len(self.capacity()), "a shard moves only to a region that holds it");
-        self.slots.fill(Slot::default());
-        self.len = kept.len() as u32;
+        assert!(kept.len() as u32 <= max_len(capacity), "a shard moves only to a place that holds it");
+        (self.capacity, self.len, self.comfortable_len) = (capacity, kept.len() as u32, comfortable_len(capacity));
         for slot in kept {
-            let slot: Slot = slot;
-            if let Err(position) = self.find(slot.key()) {
-                self.slots[position] = slot;
+            if let Err(empty) = self.find(slot.key()) {
+                empty.write(slot);
             }
         }
     }

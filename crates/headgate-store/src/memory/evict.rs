@@ -24,9 +24,9 @@ impl Table {
     /// Makes room in a shard that cannot grow.
     pub(super) fn evict_counters(&self, shard: &mut Shard) {
         let now = shard.now;
-        let bar =
-            bar(shard.counters.iter().map(|slot| if now < slot.expires() { slot.loss(now) } else { 0 }).collect());
-        let evicted = shard.retain_counters(None, |slot| slot.loss(now) > bar);
+        let paces = &self.ground.paces;
+        let bar = bar(shard.counters.iter().map(|cell| cell.read().loss(now, paces)).collect());
+        let evicted = shard.retain_counters(shard.counters.capacity(), |slot| slot.loss(now, paces) > bar);
         self.usage.evictions.fetch_add(evicted, Relaxed);
     }
 
@@ -45,7 +45,7 @@ impl Table {
         let oversized = self.share_beside(&self.usage.table_bytes) / 2;
         let loss = |object: &Object, now: Micros| {
             // One runaway set must not push out everybody else's.
-            if now < object.state.expires() && object.bytes() < oversized { object.loss(now) } else { 0 }
+            if object.bytes() < oversized { object.loss(now) } else { 0 }
         };
         let (mut sampled, mut losses) = (Vec::new(), Vec::new());
         let mut index = grown;

@@ -33,13 +33,9 @@ impl Marks {
         Self(if was_live { self.0 | Self::REUSED } else { self.0 & Self::SAVED } | Self::DIRTY | added)
     }
 
-    /// Marks the entry as saved, and tells whether it has to be written for that to be true.
-    pub fn save(&mut self, all: bool) -> bool {
-        let is_due = all || self.has(Self::DIRTY);
-        if is_due {
-            self.0 = self.0 & !Self::DIRTY | Self::SAVED;
-        }
-        is_due
+    /// The marks once the journal has the entry as it stands.
+    pub fn saved(self) -> Self {
+        Self(self.0 & !Self::DIRTY | Self::SAVED)
     }
 
     /// Whether dropping the entry must be saved. A saved copy that has expired as it stands needs no help.
@@ -47,9 +43,12 @@ impl Marks {
         self.has(Self::SAVED) && (is_live || self.has(Self::DIRTY))
     }
 
-    /// Ranks what is lost if the entry is evicted. One-off keys come below all that were used again, and those below
+    /// Ranks what is lost if the entry is evicted, which is 0 once it has expired. One-off keys come below all that were used again, and those below
     /// all that are being refused; within each class, it is what has been used times how long that still counts.
     pub fn loss(self, key: Fingerprint, used: u64, time_left: Micros) -> u64 {
+        if time_left == 0 {
+            return 0;
+        }
         let class = if self.has(Self::REFUSED) { 2 } else { u64::from(self.has(Self::REUSED)) };
         // The bits of a positive float sort as it does. The key breaks ties evenly across the table.
         let worth = (used.max(1) as f32 * time_left as f32).to_bits();

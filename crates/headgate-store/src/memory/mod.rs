@@ -1,11 +1,15 @@
 //! The memory store: a sharded table of fingerprints, which may be kept in a data directory.
 
 mod arena;
+mod cell;
 mod counters;
+mod decide;
 mod evict;
 mod housekeeping;
 mod marks;
 mod objects;
+mod paces;
+mod patience;
 mod resize;
 mod shard;
 mod slot;
@@ -17,6 +21,7 @@ use std::sync::Arc;
 
 use headgate_core::time::Micros;
 use headgate_core::{Fingerprint, Fingerprinter, Group, Meter, Outcome, Reading, Secret, Shape};
+pub use paces::PreparedMeter;
 use parking_lot::Mutex;
 pub(crate) use table::Table;
 
@@ -124,9 +129,14 @@ impl MemoryStore {
         self.table.apply(group, now)
     }
 
+    /// Makes `meter` ready for [`MemoryStore::check_counter`] on this store.
+    pub fn prepare(&self, meter: Meter) -> PreparedMeter {
+        self.table.ground.paces.prepare(meter)
+    }
+
     /// The same as applying a check of one counter, with nothing built on the way.
     #[inline(always)]
-    pub fn check_counter(&self, key: Fingerprint, meter: &Meter, cost: u64, now: Micros) -> Reading {
+    pub fn check_counter(&self, key: Fingerprint, meter: &PreparedMeter, cost: u64, now: Micros) -> Reading {
         self.table.check_counter(key, meter, cost, now)
     }
 

@@ -38,9 +38,9 @@ impl Object {
     }
 }
 
-/// The low bits of a key have chosen the shard, so the index must use others.
+/// The top bits of `low` have chosen the shard, and the index needs top bits that differ.
 fn hash(key: Fingerprint) -> u64 {
-    key.low.rotate_right(32)
+    key.low ^ key.high << 32
 }
 
 impl Objects {

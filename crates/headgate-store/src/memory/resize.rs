@@ -7,8 +7,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cell::Cell;
 use super::counters::{Counters, MIN_CAPACITY, comfortable_len, larger, max_len};
-use super::slot::Slot;
 use super::table::Table;
 
 /// The shards before `boundary` have the `small` capacity, and the others the `large` one.
@@ -32,7 +32,7 @@ impl Layout {
 
 impl Table {
     pub(super) fn bytes_at(&self, capacity: u32) -> usize {
-        self.shards.len() * capacity as usize * size_of::<Slot>()
+        self.shards.len() * capacity as usize * size_of::<Cell>()
     }
 
     /// Whether a shard that has just gained a key should call [`Table::make_room`].
@@ -133,21 +133,17 @@ impl Table {
             layout.is_growing = true;
             return;
         }
-        // SAFETY: the shards before `index` end at or before `index * small`, and those after it start at or after
-        // `(index + 1) * large`. The new region lies between the two, and the old one is not used once it is written.
-        let region = unsafe { self.arena.region(index, capacity) };
-        shard.retain_counters(Some(region), |_| true);
+        shard.retain_counters(capacity, |_| true);
         layout.boundary = if layout.is_growing { index } else { index + 1 };
     }
 
     fn come_to_rest(&self, layout: &mut Layout, capacity: u32) {
         if capacity < layout.large {
-            // SAFETY: every shard has moved below this slot, and none can move up while the layout is locked.
-            unsafe { self.arena.release_from(self.shards.len() * capacity as usize) };
+            self.ground.arena.release_from(self.shards.len() * capacity as usize);
         }
         *layout = Layout::at_rest(capacity);
         self.usage.table_bytes.store(self.bytes_at(capacity), Relaxed);
-        self.usual_capacity.store(capacity, Relaxed);
+        self.usual_cells.store(self.shards.len() * capacity as usize, Relaxed);
         self.is_resizing.store(false, Relaxed);
     }
 }

@@ -1,17 +1,16 @@
 //! The entries behind one lock.
 
 use std::ops::DerefMut;
-use std::time::Duration;
 
-use crossbeam_utils::Backoff;
 use headgate_core::time::{Micros, NEVER};
 use headgate_core::{Counter, Effect, Fingerprint, State};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use super::arena::Region;
 use super::counters::Counters;
 use super::marks::Marks;
 use super::objects::{Object, Objects};
+use super::paces::NumberedPace;
+use super::patience::Patience;
 use super::slot::Slot;
 
 /// A shard and its lock, in one cache line.
@@ -34,7 +33,7 @@ pub(super) struct Shard {
     pub heap: Box<Heap>,
 }
 
-/// What a check on a known counter does not need.
+/// What does not fit the shard's cache line.
 #[derive(Default)]
 pub(super) struct Heap {
     pub objects: Objects,
@@ -45,8 +44,8 @@ pub(super) struct Heap {
 }
 
 impl ShardLock {
-    pub fn new(slots: Region) -> Self {
-        Self(SpinMutex::new(Shard { now: 0, counters: Counters::new(slots), dirty: false, heap: Box::default() }))
+    pub fn new(counters: Counters) -> Self {
+        Self(SpinMutex::new(Shard { now: 0, counters, dirty: false, heap: Box::default() }))
     }
 
     /// Locks the shard, and brings its time up to `now`.
@@ -59,14 +58,9 @@ impl ShardLock {
 
     #[cold]
     fn wait(&self) -> ShardGuard<'_> {
-        let backoff = Backoff::new();
+        let mut patience = Patience::default();
         loop {
-            if backoff.is_completed() {
-                // The holder is moving the shard, or has lost its core.
-                std::thread::sleep(Duration::from_micros(20));
-            } else {
-                backoff.snooze();
-            }
+            patience.wait();
             if let Some(shard) = (!self.0.is_locked()).then(|| self.0.try_lock()).flatten() {
                 return shard;
             }
@@ -74,28 +68,31 @@ impl ShardLock {
     }
 }
 
-/// Stores a counter's new state in its slot, or hands back that state and its marks if the slot cannot hold them.
-#[inline(always)]
-pub(super) fn write_slot(
-    slot: &mut Slot,
-    now: Micros,
-    changed: Option<Counter>,
-    added: u8,
-) -> Result<(), (Counter, Marks)> {
-    match changed {
-        Some(counter) => {
-            let marks = slot.marks().changed(now < slot.expires(), added);
-            *slot = Slot::pack(slot.key(), counter, marks).ok_or((counter, marks))?;
-        }
-        // Writing what is already there would take the line from other cores.
-        None if added & !slot.marks().0 & Marks::REFUSED != 0 => slot.set_marks(Marks(slot.marks().0 | added)),
-        None => {}
-    }
-    Ok(())
-}
-
 impl Shard {
-    /// See [`headgate_core::Entries::update_counter`]. The table must have room for a new key.
+    /// Takes the counter under `key` back from the handles, and brings the shard's time up to their last check of it.
+    #[inline]
+    pub fn take_back(&mut self, key: Fingerprint) {
+        if let Some(cell) = self.counters.find(key).ok().filter(|cell| !cell.stamp().is_plain()) {
+            let slot = cell.claim();
+            let counter = slot.counter(&self.counters.ground.paces);
+            cell.write(Slot::plain(key, counter, slot.marks()).expect("the counter of a pace fits a plain slot"));
+            self.now = self.now.max(counter.at);
+        }
+    }
+
+    /// Lets handles at `pace` check the counter under `key` without the lock, if it was counted at that pace.
+    pub fn hand_over(&mut self, key: Fingerprint, pace: &NumberedPace) {
+        if let Ok(cell) = self.counters.find(key)
+            && let Some(paced) = cell.read().paced(pace)
+        {
+            // Handles use only slots that await saving.
+            cell.write(paced.with_marks(Marks(paced.marks().0 | Marks::DIRTY)));
+            self.dirty = true;
+        }
+    }
+
+    /// See [`headgate_core::Entries::update_counter`]. The counter must have been [taken back](Self::take_back), and the
+    /// table must have room for a new key.
     #[inline]
     pub fn update_counter<R>(
         &mut self,
@@ -103,10 +100,12 @@ impl Shard {
         added: u8,
         update: impl FnOnce(Option<Counter>) -> (R, Option<Counter>, bool),
     ) -> R {
-        let now = self.now;
+        let (Ok(cell) | Err(cell)) = self.counters.find(key);
+        let stored = Some(cell.read()).filter(|slot| !slot.stamp.is_empty());
+        debug_assert!(cell.stamp().is_plain());
+        let was_live = self.now < cell.stamp().time();
         // A counter that has outgrown its slot leaves it expired, so the heap is asked only when the table has nothing.
-        let found = self.counters.find(key);
-        if !found.as_ref().is_ok_and(|slot| now < slot.expires()) && self.heap.objects.contains(key) {
+        if !was_live && self.heap.objects.contains(key) {
             return self.update_object(key, added, |state| {
                 let (result, changed, refused) =
                     update(if let State::Counter(wide) = state { Some(*wide) } else { None });
@@ -114,29 +113,36 @@ impl Shard {
                 (result, Effect { changed: changed.is_some(), refused })
             });
         }
-        let (result, changed, refused) = update(found.as_ref().ok().map(|slot| slot.counter()));
+
+        let (result, changed, refused) = update(stored.map(|slot| slot.plain_counter()));
         let added = if refused { added | Marks::REFUSED } else { added };
-        self.dirty |= changed.is_some();
-        let stored = match (found, changed) {
-            (Ok(slot), _) => write_slot(slot, now, changed, added),
-            (Err(position), Some(counter)) if now < counter.expires => {
-                let marks = Marks::default().changed(false, added);
-                self.heap.next_expiry = self.heap.next_expiry.min(counter.expires);
-                Slot::pack(key, counter, marks).map(|slot| self.counters.insert(position, slot)).ok_or((counter, marks))
+        match (changed, stored) {
+            (Some(counter), _) if stored.is_some() || self.now < counter.expires => {
+                let marks = cell.stamp().marks().changed(was_live, added);
+                match Slot::plain(key, counter, marks) {
+                    Some(slot) => cell.write(slot),
+                    None => {
+                        self.move_to_heap(key, counter, marks);
+                        return result;
+                    }
+                }
+                if stored.is_none() {
+                    self.counters.note_insert();
+                    self.heap.next_expiry = self.heap.next_expiry.min(counter.expires);
+                }
+                self.dirty = true;
             }
-            (Err(_), _) => Ok(()),
-        };
-        if let Err((counter, marks)) = stored {
-            self.move_to_heap(key, counter, marks);
+            (None, Some(slot)) if refused => cell.write(slot.with_marks(Marks(slot.marks().0 | added))),
+            _ => {}
         }
         result
     }
 
     #[cold]
-    pub fn move_to_heap(&mut self, key: Fingerprint, counter: Counter, marks: Marks) {
-        if let Ok(slot) = self.counters.find(key) {
+    fn move_to_heap(&mut self, key: Fingerprint, counter: Counter, marks: Marks) {
+        if let Ok(cell) = self.counters.find(key) {
             // The heap's entry answers for the saved copy from here on.
-            *slot = Slot::pack(key, Counter::default(), Marks::default()).expect("zeros fit a slot");
+            cell.write(Slot::plain(key, Counter::default(), Marks::default()).expect("zeros fit a slot"));
         }
         self.update_object(key, marks.0, |state| {
             *state = State::Counter(counter);
@@ -167,22 +173,25 @@ impl Shard {
         if now < self.heap.next_expiry {
             return;
         }
-        let expired = self.counters.iter().filter(|slot| slot.expires() <= now).count();
-        if expired > self.counters.len() as usize / 32 {
-            self.retain_counters(None, |_| true);
+        let (mut expired, mut next_expiry) = (0, NEVER);
+        for expires in self.counters.iter().map(|cell| cell.read().expires(&self.counters.ground.paces)) {
+            expired += u32::from(expires <= now);
+            next_expiry = next_expiry.min(expires);
+        }
+        if expired > self.counters.len() / 32 {
+            self.retain_counters(self.counters.capacity(), |_| true);
         }
         self.retain_objects(|_| true);
-        let expiries = self.counters.iter().map(Slot::expires);
         // A set's members expire before the set does, so a shard that has objects is always worth a look.
-        self.heap.next_expiry = if self.heap.objects.len() > 0 { 0 } else { expiries.min().unwrap_or(NEVER) };
+        self.heap.next_expiry = if self.heap.objects.len() > 0 { 0 } else { next_expiry };
     }
 
-    /// Keeps the live counters that `keep` accepts, in `destination` if there is one. Gives how many live ones it
-    /// dropped.
-    pub fn retain_counters(&mut self, destination: Option<Region>, keep: impl Fn(&Slot) -> bool) -> u64 {
+    /// Keeps the live counters that `keep` accepts, in a table of `capacity`. Gives how many live ones it dropped.
+    pub fn retain_counters(&mut self, capacity: u32, keep: impl Fn(&Slot) -> bool) -> u64 {
+        let ground = self.counters.ground.clone();
         let mut dropped = Dropped { removed: &mut self.heap.removed, live: 0 };
-        self.counters.rebuild(destination, |slot| {
-            let is_live = self.now < slot.expires();
+        self.counters.rebuild(capacity, |slot| {
+            let is_live = self.now < slot.expires(&ground.paces);
             (is_live && keep(slot)) || dropped.note(slot.key(), slot.marks(), is_live)
         });
         self.dirty |= !dropped.removed.is_empty();

@@ -20,22 +20,26 @@ impl Table {
         }
         let removed = std::mem::take(&mut shard.heap.removed);
         let mut slots = Vec::new();
-        for slot in shard.counters.iter_mut() {
-            let mut marks = slot.marks();
-            // A slot that never expired anything stands for a counter on the heap, or for none.
-            if (slot.expires() > 0 || marks.has(Marks::DIRTY)) && marks.save(all) {
-                slot.set_marks(marks);
-                slots.push(*slot);
+        for cell in shard.counters.iter() {
+            // A slot that expires at 0 has been reset or has moved to the heap, and once that is saved it is nothing.
+            let stamp = cell.stamp();
+            if stamp.is_busy() || stamp.marks().has(Marks::DIRTY) || (all && stamp.time() > 0) {
+                let slot = cell.claim();
+                cell.write(slot.with_marks(slot.marks().saved()));
+                slots.push(slot);
             }
         }
-        let objects =
-            shard.heap.objects.iter_mut().filter_map(|object| object.marks.save(all).then(|| record(object, all)));
-        let objects: Vec<_> = objects.collect();
+        let due = shard.heap.objects.iter_mut().filter(|object| all || object.marks.has(Marks::DIRTY));
+        let objects: Vec<_> = due.map(|object| take_record(object, all)).collect();
         drop(shard);
 
         removed.into_iter().map(|key| Record::Removed { key }).for_each(&mut save);
         for slot in slots {
-            save(Record::Counter { key: slot.key(), marks: slot.marks().0 & Marks::LASTING, counter: slot.counter() });
+            save(Record::Counter {
+                key: slot.key(),
+                marks: slot.marks().0 & Marks::LASTING,
+                counter: slot.counter(&self.ground.paces),
+            });
         }
         objects.into_iter().for_each(save);
     }
@@ -74,24 +78,14 @@ impl Table {
             shard.update_object(key, restored(marks), |state| (change(state), Effect::CHANGED));
         });
     }
-
-    /// Notes that everything restored so far is as the journal has it.
-    pub fn finish_restoring(&self) {
-        for shard in &self.shards {
-            let mut shard = shard.lock(0);
-            shard.counters.iter_mut().for_each(|slot| slot.set_marks(Marks(slot.marks().0 & !Marks::DIRTY)));
-            for object in shard.heap.objects.iter_mut() {
-                object.marks.0 &= !Marks::DIRTY;
-            }
-        }
-    }
 }
 
 fn restored(marks: u8) -> u8 {
     marks & Marks::LASTING | Marks::SAVED
 }
 
-fn record(object: &mut Object, all: bool) -> Record {
+fn take_record(object: &mut Object, all: bool) -> Record {
+    object.marks = object.marks.saved();
     let (key, marks) = (object.key, object.marks.0 & Marks::LASTING);
     match &mut object.state {
         State::Empty => Record::Removed { key },
