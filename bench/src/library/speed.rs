@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use super::{Bucket, Contender, governor, headgate, key};
 use crate::table::{Row, Samples, Table, Unit};
 
-const ROUNDS: usize = 7;
-const CHECKS_PER_ROUND: usize = 1 << 21;
+const ROUNDS: usize = 5;
+const CHECKS_PER_ROUND: usize = 1 << 20;
 const BATCH: usize = 32;
 
 pub fn small_key_sets(table: &mut Table) -> Result<()> {
@@ -83,8 +83,12 @@ impl Race {
             time(1, &mut race.governor, &|keys| count_admitted(&sip, keys))?;
             time(2, &mut race.governor_ahash, &|keys| count_admitted(&ahash, keys))?;
             time(3, &mut race.batched, &|keys| {
-                let batches = keys.chunks(BATCH).map(|batch| handle.check_batch(batch, 1).expect("the keys are valid"));
-                batches.map(|verdicts| verdicts.iter().filter(|verdict| verdict.allowed()).count()).sum()
+                let mut admitted = 0;
+                for batch in keys.chunks(BATCH) {
+                    let answered = handle.check_each(batch, 1, |verdict| admitted += usize::from(verdict.allowed()));
+                    answered.expect("the keys are valid");
+                }
+                admitted
             })?;
         }
         Ok(race)

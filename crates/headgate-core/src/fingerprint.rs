@@ -2,20 +2,18 @@
 //!
 //! Stores keep these numbers, so every byte hashed here is part of their formats.
 
+use std::array::from_fn;
 use std::hash::Hasher;
 
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use siphasher::sip128::{Hasher128, SipHasher13};
-use xxhash_rust::xxh3::xxh3_128_with_secret;
 
 use crate::{Kind, Limit, Period};
 
-/// Longer keys are named by their SHA-256. This keeps XXH3 to its short forms, and lets a datagram carry a digest in
-/// place of a long key.
+/// Longer keys are named by their SHA-256. This lets a datagram carry a digest in place of a long key.
 const LONGEST_PLAIN_KEY: usize = 128;
-const SIP_KEY_BYTES: usize = 16;
-const XXH3_SECRET_BYTES: usize = 136;
 
 /// The name of one key's state, or of one member of a set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -60,20 +58,31 @@ impl From<Fingerprint> for u128 {
 pub struct Scope(u128);
 
 /// The random bytes that keep a memory store's fingerprints unpredictable.
-pub type Secret = [u8; SIP_KEY_BYTES + XXH3_SECRET_BYTES];
+pub type Secret = [u8; 144];
 
 /// Computes fingerprints.
 #[derive(Clone)]
-#[allow(clippy::large_enum_variant, reason = "a store has one, and the hot path should not follow a pointer")]
-pub enum Fingerprinter {
-    /// For a table that holds its own secret. Scopes come from SipHash, a pseudo-random function, and mask the quicker
-    /// XXH3 of the key, so no choice of keys makes two tenants or limits collide more often than by chance.
-    Keyed(Secret),
-    /// SHA-256 throughout, for replicas that must agree with no secret to share or lose.
-    Public,
+pub struct Fingerprinter(Option<Keys>);
+
+#[derive(Clone)]
+struct Keys {
+    sip: [u8; 16],
+    halves: [RapidSecrets; 2],
 }
 
 impl Fingerprinter {
+    /// SHA-256 throughout, for replicas that must agree with no secret to share or lose.
+    pub const PUBLIC: Self = Self(None);
+
+    /// For a table that holds its own secret. Scopes come from SipHash, a pseudo-random function, and mask two quick,
+    /// independently keyed hashes of the key. So no choice of keys makes two tenants or limits collide more often than by
+    /// chance.
+    pub fn keyed(secret: &Secret) -> Self {
+        let word = |index: usize| u64::from_le_bytes(secret.as_chunks().0[index]);
+        let half = |first: usize| RapidSecrets { seed: word(first), secrets: from_fn(|index| word(first + 1 + index)) };
+        Self(Some(Keys { sip: from_fn(|index| secret[index]), halves: [half(2), half(10)] }))
+    }
+
     /// The scope of a limit. A named one is known by its name and kind, an inline one by its settings.
     pub fn scope(&self, tenant: &str, name: Option<&str>, limit: &Limit) -> Scope {
         let mut hasher = self.hasher();
@@ -91,14 +100,15 @@ impl Fingerprinter {
     /// The fingerprint of a key, or of a member, in `scope`.
     #[inline(always)]
     pub fn key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
-        match self {
-            Self::Keyed(secret) if key.len() <= LONGEST_PLAIN_KEY => masked(secret, scope, key),
-            _ => self.long_or_public_key(scope, key),
+        match &self.0 {
+            // Only the hash's shortest form is worth inlining.
+            Some(keys) if key.len() <= 16 => keys.masked(scope, key),
+            _ => self.any_key(scope, key),
         }
     }
 
     #[inline(never)]
-    fn long_or_public_key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
+    fn any_key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
         let digest;
         let (scope, key) = if key.len() > LONGEST_PLAIN_KEY {
             digest = Sha256::digest(key);
@@ -107,9 +117,9 @@ impl Fingerprinter {
         } else {
             (scope, key)
         };
-        match self {
-            Self::Keyed(secret) => masked(secret, scope, key),
-            Self::Public => {
+        match &self.0 {
+            Some(keys) => keys.masked(scope, key),
+            None => {
                 let mut hasher = self.hasher();
                 hasher.bytes(&[KEY_DOMAIN]);
                 hasher.bytes(&scope.0.to_le_bytes());
@@ -135,12 +145,9 @@ impl Fingerprinter {
     }
 
     fn hasher(&self) -> StrongHasher {
-        match self {
-            Self::Keyed(secret) => {
-                let key = secret.first_chunk::<SIP_KEY_BYTES>().expect("a secret starts with the SipHash key");
-                StrongHasher::Keyed(SipHasher13::new_with_key(key))
-            }
-            Self::Public => StrongHasher::Public(Sha256::new()),
+        match &self.0 {
+            Some(keys) => StrongHasher::Keyed(SipHasher13::new_with_key(&keys.sip)),
+            None => StrongHasher::Public(Sha256::new()),
         }
     }
 }
@@ -149,9 +156,15 @@ impl Fingerprinter {
 const KEY_DOMAIN: u8 = 2;
 const RECEIPT_DOMAIN: u8 = 3;
 
-#[inline(always)]
-fn masked(secret: &Secret, scope: Scope, key: &[u8]) -> Fingerprint {
-    (xxh3_128_with_secret(key, &secret[SIP_KEY_BYTES..]) ^ scope.0).into()
+impl Keys {
+    #[inline(always)]
+    fn masked(&self, scope: Scope, key: &[u8]) -> Fingerprint {
+        let mask = Fingerprint::from(scope.0);
+        Fingerprint {
+            high: rapidhash_v3_nano_inline::<true, false>(key, &self.halves[0]) ^ mask.high,
+            low: rapidhash_v3_nano_inline::<true, false>(key, &self.halves[1]) ^ mask.low,
+        }
+    }
 }
 
 /// What tells inline limits of one kind apart. A latency threshold does not, so that guards can share a tracker.

@@ -5,16 +5,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use arc_swap::ArcSwap;
 use headgate_core::time::{END_OF_TIME, Micros, SECOND};
 use headgate_core::{
-    Check, DEFAULT_TENANT, Entry, Environment, Fingerprint, Invalid, KindName, LimitRef, MAX_COUNT, MAX_KEY_BYTES,
-    Meter, Operation, Scope, Shape, WindowEnd, validate_name,
+    Check, DEFAULT_TENANT, Entry, Environment, Invalid, KindName, LimitRef, MAX_COUNT, MAX_KEY_BYTES, Meter, Operation,
+    Scope, Shape, WindowEnd, validate_name,
 };
 use headgate_store::{MemoryStore, PreparedMeter};
 
 use crate::limiter::Inner;
 use crate::{Error, Limiter, Verdict};
-
-/// How many keys of a batch are fetched from memory at once.
-const CHUNK: usize = 32;
 
 /// One limit of one tenant, looked up once, so that a check is a plain call of some nanoseconds.
 ///
@@ -122,6 +119,20 @@ impl Handle {
     /// # Ok::<(), headgate::Error>(())
     /// ```
     pub fn check_batch(&self, keys: &[impl AsRef<str>], cost: u64) -> Result<Vec<Verdict>, Error> {
+        let mut verdicts = Vec::with_capacity(keys.len());
+        self.check_each(keys, cost, |verdict| verdicts.push(verdict))?;
+        Ok(verdicts)
+    }
+
+    /// As [`check_batch`](Self::check_batch), but hands each verdict to `answer`. It allocates nothing, and does only the
+    /// arithmetic that `answer` asks for.
+    #[inline]
+    pub fn check_each(
+        &self,
+        keys: &[impl AsRef<str>],
+        cost: u64,
+        mut answer: impl FnMut(Verdict),
+    ) -> Result<(), Error> {
         let target = &*self.0;
         if let Some(invalid) = keys.iter().find(|key| !is_valid(key.as_ref(), cost)) {
             target.limiter.0.translate(Operation::Check, &target.as_check(invalid.as_ref(), cost, None))?;
@@ -131,21 +142,12 @@ impl Handle {
             None => target.resolve()?.counting,
         };
         let Some(Counting { scope, meter, shadow }) = counting else {
-            return keys.iter().map(|key| target.check_slowly(key.as_ref(), cost, None)).collect();
+            return keys.iter().try_for_each(|key| target.check_slowly(key.as_ref(), cost, None).map(&mut answer));
         };
         let store = &target.limiter.0.store;
-        let mut verdicts = Vec::with_capacity(keys.len());
-        let mut fingerprints = [Fingerprint::default(); CHUNK];
-        for chunk in keys.chunks(CHUNK) {
-            for (fingerprint, key) in fingerprints.iter_mut().zip(chunk) {
-                *fingerprint = store.fingerprints().key(scope, key.as_ref().as_bytes());
-                store.prefetch(*fingerprint);
-            }
-            let now = store.now();
-            let readings = fingerprints[..chunk.len()].iter().map(|key| store.check_counter(*key, &meter, cost, now));
-            verdicts.extend(readings.map(|reading| Verdict::new(reading, shadow)));
-        }
-        Ok(verdicts)
+        let keys = keys.iter().map(|key| store.fingerprints().key(scope, key.as_ref().as_bytes()));
+        store.check_counters(keys, &meter, cost, |reading| answer(Verdict::new(reading, shadow)));
+        Ok(())
     }
 }
 
@@ -158,8 +160,7 @@ impl Counting {
     #[inline(always)]
     fn check(&self, store: &MemoryStore, key: &str, cost: u64) -> Verdict {
         let key = store.fingerprints().key(self.scope, key.as_bytes());
-        store.prefetch(key);
-        Verdict::new(store.check_counter(key, &self.meter, cost, store.now()), self.shadow)
+        Verdict::new(store.check_counter(key, &self.meter, cost), self.shadow)
     }
 }
 

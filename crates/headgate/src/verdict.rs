@@ -8,33 +8,35 @@ use headgate_core::{Decision, Reading, Reason};
 #[must_use = "a check that nobody looks at limits nothing"]
 pub struct Verdict {
     reading: Reading,
-    reason: Option<Reason>,
+    allowed: bool,
+    /// A reason that the reading does not show.
+    other_reason: Option<Reason>,
     degraded: bool,
 }
 
 impl Verdict {
     #[inline(always)]
     pub(crate) fn new(reading: Reading, shadow: bool) -> Self {
-        let reason = if reading.fits_in == NEVER { Reason::TooLarge } else { Reason::Limit };
-        Self { reading, reason: (!reading.fits && !shadow).then_some(reason), degraded: false }
+        Self { reading, allowed: reading.fits | shadow, other_reason: None, degraded: false }
     }
 
     pub(crate) fn of(decision: &Decision) -> Self {
         let mut reading = decision.limits()[0].reading();
         reading.fits_in = decision.retry_after().map_or(NEVER, headgate_core::time::micros);
-        Self { reading, reason: decision.reason(), degraded: decision.degraded() }
+        Self { reading, allowed: decision.allowed(), other_reason: decision.reason(), degraded: decision.degraded() }
     }
 
     /// Whether the work may proceed.
     #[inline(always)]
     pub fn allowed(&self) -> bool {
-        self.reason.is_none()
+        self.allowed
     }
 
     /// Why not, on a refusal.
     #[inline]
     pub fn reason(&self) -> Option<Reason> {
-        self.reason
+        let shown = if self.reading.fits_in == NEVER { Reason::TooLarge } else { Reason::Limit };
+        (!self.allowed).then(|| self.other_reason.unwrap_or(shown))
     }
 
     /// How long until the same check would pass, if nothing else is spent meanwhile. It is zero when allowed, and

@@ -29,18 +29,24 @@ pub(super) struct Counters {
     comfortable_len: u32,
 }
 
-/// Which of `places` equal shares of all keys `key` is in. With the number of shards it gives a key's shard, and with the
-/// number of cells in all shards, the cell within that shard where its search starts.
+/// Which of `places` equal shares of all keys `key` is in.
 #[inline(always)]
 pub(super) fn place(key: Fingerprint, places: usize) -> usize {
     ((u128::from(key.low) * places as u128) >> 64) as usize
+}
+
+/// The cell, of `cells` in all shards, where the search for `key` starts. It is in the key's shard, and begins a cache
+/// line.
+#[inline(always)]
+pub(super) fn home(key: Fingerprint, cells: usize) -> usize {
+    place(key, cells) & !1
 }
 
 /// The most entries before a shard asks for more room.
 ///
 /// All shards grow when the fullest one asks, so this allows for its being some standard deviations above the rest.
 pub(super) fn comfortable_len(capacity: u32) -> u32 {
-    if capacity <= ROOMY_CAPACITY { capacity * 5 / 8 } else { capacity / 20 * 17 + capacity.isqrt() * 3 / 2 }
+    if capacity <= ROOMY_CAPACITY { capacity * 3 / 8 } else { capacity / 20 * 17 + capacity.isqrt() * 3 / 2 }
 }
 
 /// The most entries that a shard ever holds. Some slots stay empty, so that every search ends.
@@ -90,7 +96,7 @@ impl Counters {
     #[inline(always)]
     pub fn find(&self, key: Fingerprint) -> Result<&Cell, &Cell> {
         let cells = self.cells();
-        let mut position = place(key, self.ground.shard_count * cells.len()) - self.start();
+        let mut position = home(key, self.ground.shard_count * cells.len()) - self.start();
         loop {
             match cells.get(position) {
                 Some(cell) if cell.stamp().is_empty() => return Err(cell),

@@ -86,7 +86,7 @@ impl MemoryStore {
         let housekeeper = Housekeeper::new(table.clone());
         Ok(Self {
             table,
-            fingerprints: Fingerprinter::Keyed(secret),
+            fingerprints: Fingerprinter::keyed(&secret),
             journal: Mutex::new(journal.transpose()?),
             _housekeeper: Ticker::start("headgate-sweep", housekeeping::INTERVAL, housekeeper, Housekeeper::tick)?,
         })
@@ -110,17 +110,11 @@ impl MemoryStore {
         self.table.timeline.unix_offset()
     }
 
-    /// Starts fetching the counter under `key`, which is about to be checked.
-    #[inline(always)]
-    pub fn prefetch(&self, key: Fingerprint) {
-        self.table.prefetch(key);
-    }
-
     /// Starts fetching the counters of a group, which is about to be applied.
     #[inline]
     pub fn prefetch_group(&self, group: &Group) {
         let counters = group.steps.iter().filter(|step| matches!(step.shape, Shape::Counter(_)));
-        counters.for_each(|step| self.prefetch(step.key));
+        counters.for_each(|step| _ = self.table.prefetch(step.key));
     }
 
     /// Applies `group`. `now` is a recent reading of [`MemoryStore::now`], which a batch may share.
@@ -136,8 +130,20 @@ impl MemoryStore {
 
     /// The same as applying a check of one counter, with nothing built on the way.
     #[inline(always)]
-    pub fn check_counter(&self, key: Fingerprint, meter: &PreparedMeter, cost: u64, now: Micros) -> Reading {
-        self.table.check_counter(key, meter, cost, now)
+    pub fn check_counter(&self, key: Fingerprint, meter: &PreparedMeter, cost: u64) -> Reading {
+        self.table.check_counter(key, meter, cost)
+    }
+
+    /// Checks each of `keys` in order, and hands `answer` each reading. Their memory is fetched together.
+    #[inline(always)]
+    pub fn check_counters(
+        &self,
+        keys: impl Iterator<Item = Fingerprint>,
+        meter: &PreparedMeter,
+        cost: u64,
+        answer: impl FnMut(Reading),
+    ) {
+        self.table.check_counters(keys, meter, cost, answer);
     }
 
     /// Drops expired entries and gives memory back now. The store also does so by itself, every few seconds.

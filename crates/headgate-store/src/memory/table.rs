@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::arena::Arena;
 use super::cell::Cell;
-use super::counters::{Counters, Ground, MIN_CAPACITY, place};
+use super::counters::{Counters, Ground, MIN_CAPACITY, home, place};
 use super::paces::Paces;
 use super::resize::Layout;
 use super::shard::{Shard, ShardLock};
@@ -72,13 +72,19 @@ impl Table {
     /// Where the search for `key` starts, unless its shard has moved in a resize that is still going on.
     #[inline(always)]
     pub(super) fn usual_position(&self, key: Fingerprint) -> usize {
-        place(key, self.usual_cells.load(Relaxed))
+        home(key, self.usual_cells.load(Relaxed))
     }
 
-    /// Starts fetching the cell of a counter, and the next line, which many searches reach.
+    /// Starts fetching the cells where the search for a counter begins, and gives the position of the first.
     #[inline(always)]
-    pub fn prefetch(&self, key: Fingerprint) {
+    pub fn prefetch(&self, key: Fingerprint) -> usize {
         let position = self.usual_position(key);
+        self.prefetch_at(position);
+        position
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_at(&self, position: usize) {
         self.ground.arena.prefetch(position);
         self.ground.arena.prefetch(position + 2);
     }

@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# What the scripts share.
+
+# require PROGRAM PACKAGE: installs the Debian package unless the program is there.
+require() {
+  command -v "$1" >/dev/null || PATH=$PATH:/usr/sbin command -v "$1" >/dev/null || install_package "$2"
+}
+
+install_package() {
+  if ! command -v apt-get >/dev/null; then
+    echo "$1 is needed; install it with this system's package manager" >&2
+    return 1
+  fi
+  local as_root=()
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  if [ -z "${package_lists_are_fresh:-}" ]; then
+    "${as_root[@]}" apt-get update -qq
+    package_lists_are_fresh=1
+  fi
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1"
+}
