@@ -8,6 +8,7 @@ mod data_dir;
 mod error;
 mod journal;
 mod memory;
+pub mod shared;
 mod ticker;
 
 pub use clock::Clock;

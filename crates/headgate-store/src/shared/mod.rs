@@ -1,0 +1,3 @@
+//! Stores that several processes share.
+
+pub mod backend;
