@@ -1,6 +1,7 @@
 //! Measures Headgate and its baselines in one run, and prints the table in `docs/performance.md`.
 
 mod library;
+mod service;
 mod table;
 
 use anyhow::{Result, bail};
@@ -13,11 +14,13 @@ const SUITES: &[(&str, Suite)] = &[
     ("small", library::speed::small_key_sets),
     ("large", library::speed::large_key_sets),
     ("footprint", library::footprint::measure),
+    ("http", service::http::single),
+    ("http-batch", service::http::batch),
 ];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let Some(result) = library::footprint::run_if_child(&arguments) {
+    if let Some(result) = library::footprint::run_if_child(&arguments).or_else(|| service::run_if_child(&arguments)) {
         return result;
     }
     let names: Vec<&str> = SUITES.iter().map(|(name, _)| *name).collect();

@@ -75,9 +75,14 @@ impl File {
     /// Names the line's key but never its value, which may be a secret.
     fn syntax_fault(&self, text: &str, error: &toml::de::Error) -> Fault {
         let offset = error.span().map_or(0, |span| span.start);
-        let line = text.lines().nth(self.lines_before(offset)).unwrap_or_default().trim();
-        let key = line.split(['=', ':']).next().filter(|key| key.len() < line.len()).unwrap_or_default();
-        let problem = format!("is not valid TOML: {}", error.message());
-        Fault { origin: self.origin(offset), key: key.trim().to_owned(), problem }
+        let line = text.lines().nth(self.lines_before(offset)).unwrap_or_default();
+        let key = line.split_once(['=', ':']).map(|(key, _)| key).filter(|key| !key.contains(['#', '\r']));
+        let mut problem = format!("is not valid TOML: {}", error.message());
+        // Word processors and web pages put these in, and they look right.
+        let is_lookalike = |c: &char| (c.is_whitespace() && !c.is_ascii()) || ('\u{2018}'..='\u{201f}').contains(c);
+        if let Some(lookalike) = line.chars().find(is_lookalike) {
+            problem += &format!("; the line has U+{:04X} where a plain space or quote may belong", u32::from(lookalike));
+        }
+        Fault { origin: self.origin(offset), key: key.unwrap_or_default().trim().to_owned(), problem }
     }
 }

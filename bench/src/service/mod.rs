@@ -1,0 +1,17 @@
+//! Servers under load on loopback: the server on one core, and what loads it on another.
+
+mod bare_hyper;
+pub mod http;
+mod process;
+mod throttlecrab;
+
+use anyhow::Result;
+
+/// The baselines that are not programs of their own run as children of this one.
+pub fn run_if_child(arguments: &[String]) -> Option<Result<()>> {
+    match arguments {
+        [flag, address] if flag == bare_hyper::CHILD => Some(bare_hyper::serve(address)),
+        [flag, address] if flag == throttlecrab::CHILD => Some(throttlecrab::load(address)),
+        _ => None,
+    }
+}
