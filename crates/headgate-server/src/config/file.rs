@@ -81,7 +81,8 @@ impl File {
         // Word processors and web pages put these in, and they look right.
         let is_lookalike = |c: &char| (c.is_whitespace() && !c.is_ascii()) || ('\u{2018}'..='\u{201f}').contains(c);
         if let Some(lookalike) = line.chars().find(is_lookalike) {
-            problem += &format!("; the line has U+{:04X} where a plain space or quote may belong", u32::from(lookalike));
+            problem +=
+                &format!("; the line has U+{:04X} where a plain space or quote may belong", u32::from(lookalike));
         }
         Fault { origin: self.origin(offset), key: key.unwrap_or_default().trim().to_owned(), problem }
     }

@@ -10,14 +10,18 @@ use tokio::net::TcpStream;
 
 use super::Connection;
 
+/// Up to this size, joining the parts of an answer for one `send` costs less than `writev` does.
+const SMALL_WRITE: usize = 2_048;
+
 pub struct WatchedStream {
     socket: TcpStream,
+    joined: Vec<u8>,
     pub(super) connection: Arc<Connection>,
 }
 
 impl WatchedStream {
     pub(super) fn new(socket: TcpStream, connection: Arc<Connection>) -> Self {
-        Self { socket, connection }
+        Self { socket, joined: Vec::new(), connection }
     }
 
     /// Discards what the peer still sends. Closing on unread bytes would reset the connection, and a client in the
@@ -47,9 +51,16 @@ impl AsyncWrite for WatchedStream {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, parts)
+        let Self { socket, joined, .. } = &mut *self;
+        if parts.iter().map(|part| part.len()).sum::<usize>() > SMALL_WRITE {
+            return Pin::new(socket).poll_write_vectored(cx, parts);
+        }
+        joined.clear();
+        parts.iter().for_each(|part| joined.extend_from_slice(part));
+        Pin::new(socket).poll_write(cx, joined)
     }
 
+    /// Otherwise hyper would copy each answer into a buffer that keeps its largest size.
     fn is_write_vectored(&self) -> bool {
         true
     }

@@ -1,31 +1,27 @@
 //! The response headers that tell a client where it stands.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headgate_core::{Check, Decision, KindName, LimitStatus};
+use headgate_core::{Check, Decision, KindName, LimitStatus, MAX_NAME_BYTES};
 use http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 
-/// Writes the value of a header from the quotas, of which the first is the tightest.
-type WriteValue = fn(&mut Text, &[Quota<'_>]);
-
-const FIELDS: [(HeaderName, WriteValue); 5] = [
-    (HeaderName::from_static("x-ratelimit-limit"), |text, quotas| text.number(quotas[0].limit)),
-    (HeaderName::from_static("x-ratelimit-remaining"), |text, quotas| text.number(quotas[0].remaining)),
-    (HeaderName::from_static("x-ratelimit-reset"), |text, quotas| text.number(seconds(quotas[0].status.reset()))),
-    (HeaderName::from_static("ratelimit"), |text, quotas| text.list(quotas, Text::state)),
-    (HeaderName::from_static("ratelimit-policy"), |text, quotas| text.list(quotas, Text::policy)),
-];
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+const STATES: HeaderName = HeaderName::from_static("ratelimit");
+const POLICIES: HeaderName = HeaderName::from_static("ratelimit-policy");
 /// What would end a quoted name, mislead a careless reader of the list, or pass for an inline limit's name.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b',').add(b';').add(b'%').add(b'#');
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
 /// Proxies refuse a response whose head passes 4 KiB, so the lists stop at this many limits or bytes of names.
 const MAX_LISTED: usize = 8;
-const MAX_LISTED_BYTES: usize = 256;
+const MAX_LISTED_BYTES: usize = MAX_NAME_BYTES;
 
 /// Sets `X-RateLimit-Limit`, `-Remaining` and `-Reset` for the tightest limit of `check`, and lists its limits,
 /// tightest first, in the IETF fields `RateLimit` and `RateLimit-Policy`.
@@ -46,21 +42,32 @@ const MAX_LISTED_BYTES: usize = 256;
 /// # Ok(()) }
 /// ```
 pub fn write_quota(headers: &mut HeaderMap, check: &Check<'_>, decision: &Decision) {
-    let quotas = listed_quotas(check, decision);
-    if quotas.is_empty() {
-        return;
+    let mut quotas = Quotas::new();
+    for (position, (entry, status)) in check.entries.iter().zip(decision.limits()).enumerate() {
+        let is_quota = !status.is_shadow() && !matches!(status.kind(), KindName::Size | KindName::Latency);
+        if let (true, Some(limit), Some(remaining)) = (is_quota, status.limit(), status.remaining()) {
+            quotas.push(Quota { name: entry.name(), position, limit, remaining, status });
+        }
     }
+    if quotas.len() > 1 {
+        keep_tightest(&mut quotas);
+    }
+    let Some(tightest) = quotas.first() else { return };
+
     // The values share one allocation.
     let mut text = Text(Vec::with_capacity(128));
-    let ends = FIELDS.map(|(name, write)| {
-        write(&mut text, &quotas);
-        (name, text.0.len())
-    });
-    let (text, mut start) = (Bytes::from(text.0), 0);
-    for (name, end) in ends {
-        headers.insert(name, HeaderValue::from_maybe_shared(text.slice(start..end)).expect("names are escaped"));
-        start = end;
-    }
+    let limit = text.span(|text| text.number(tightest.limit));
+    let remaining = text.span(|text| text.number(tightest.remaining));
+    let reset = text.span(|text| text.number(seconds(tightest.status.reset())));
+    let states = text.span(|text| text.list(&quotas, Text::state));
+    let policies = text.span(|text| text.list(&quotas, Text::policy));
+    let text = Bytes::from(text.0);
+    let value = |span| HeaderValue::from_maybe_shared(text.slice(span)).expect("names are escaped");
+    headers.insert(LIMIT, value(limit));
+    headers.insert(REMAINING, value(remaining));
+    headers.insert(RESET, value(reset));
+    headers.insert(STATES, value(states));
+    headers.insert(POLICIES, value(policies));
 }
 
 /// Sets `Retry-After` if `decision` is a refusal that waiting can cure.
@@ -89,36 +96,37 @@ struct Quota<'a> {
     status: &'a LimitStatus,
 }
 
-fn listed_quotas<'a>(check: &'a Check<'_>, decision: &'a Decision) -> SmallVec<[Quota<'a>; 4]> {
-    let mut quotas = SmallVec::<[Quota<'a>; 4]>::new();
-    for (position, (entry, status)) in check.entries.iter().zip(decision.limits()).enumerate() {
-        let is_quota = !status.is_shadow() && !matches!(status.kind(), KindName::Size | KindName::Latency);
-        if let (true, Some(limit), Some(remaining)) = (is_quota, status.limit(), status.remaining()) {
-            quotas.push(Quota { name: entry.name(), position, limit, remaining, status });
-        }
-    }
-    if quotas.len() > 1 {
-        quotas.sort_by_key(|Quota { status, remaining, .. }| {
-            (Reverse(status.retry_after().unwrap_or(Duration::MAX)), *remaining, Reverse(status.reset()))
-        });
-        // Readers compare names without regard to case, and may drop a field in which one repeats.
-        let mut names = SmallVec::<[&str; 4]>::new();
-        let mut length = 0;
-        quotas.retain(|quota| {
-            let Some(name) = quota.name else { return true };
-            let is_new = !names.iter().any(|seen| seen.eq_ignore_ascii_case(name));
-            names.push(name);
-            length += if is_new { name.len() } else { 0 };
-            is_new && length <= MAX_LISTED_BYTES
-        });
-        quotas.truncate(MAX_LISTED);
-    }
-    quotas
+type Quotas<'a> = SmallVec<[Quota<'a>; 4]>;
+
+/// Puts the tightest first, and drops those that cannot be listed.
+fn keep_tightest(quotas: &mut Quotas<'_>) {
+    quotas.sort_by_key(|Quota { status, remaining, .. }| {
+        (Reverse(status.retry_after().unwrap_or(Duration::MAX)), *remaining, Reverse(status.reset()))
+    });
+    // Readers compare names without regard to case, and may drop a field in which one repeats.
+    let mut names = SmallVec::<[&str; 4]>::new();
+    let mut length = 0;
+    quotas.retain(|quota| {
+        let Some(name) = quota.name else { return true };
+        let is_new = !names.iter().any(|seen| seen.eq_ignore_ascii_case(name));
+        names.push(name);
+        length += if is_new { name.len() } else { 0 };
+        is_new && length <= MAX_LISTED_BYTES
+    });
+    quotas.truncate(MAX_LISTED);
 }
 
 struct Text(Vec<u8>);
 
 impl Text {
+    /// Where the text that `write` adds lies.
+    #[inline]
+    fn span(&mut self, write: impl FnOnce(&mut Self)) -> Range<usize> {
+        let start = self.0.len();
+        write(self);
+        start..self.0.len()
+    }
+
     #[inline]
     fn push(&mut self, text: &str) {
         self.0.extend_from_slice(text.as_bytes());
@@ -129,13 +137,13 @@ impl Text {
         self.push(itoa::Buffer::new().format(number));
     }
 
-    #[inline]
+    #[inline(always)]
     fn parameter(&mut self, prefix: &str, number: u64) {
         self.push(prefix);
         self.number(number.min(MAX_INTEGER));
     }
 
-    fn list(&mut self, quotas: &[Quota<'_>], parameters: fn(&mut Self, &Quota<'_>)) {
+    fn list(&mut self, quotas: &[Quota<'_>], parameters: impl Fn(&mut Self, &Quota<'_>)) {
         for (index, quota) in quotas.iter().enumerate() {
             self.push(if index == 0 { "\"" } else { ", \"" });
             match quota.name {

@@ -64,10 +64,13 @@ reader! { ChecksReader, "a list of checks",
 
 reader! { NextCheckReader, r#"an object with "limits""#,
     fn visit_map<M: MapAccess<'a>>(self, map: M) -> Result<(), M::Error> {
-        if self.0.len() == MAX_BATCH {
+        let position = self.0.len();
+        if position == MAX_BATCH {
             return Err(Error::custom(format_args!("is one too many; a batch holds at most {MAX_BATCH} checks")));
         }
-        CheckReader(self.0.push_mut(Check::default())).visit_map(map)
+        // Unlike a push, this builds the check in place.
+        self.0.resize_with(position + 1, Check::default);
+        CheckReader(&mut self.0[position]).visit_map(map)
     }
 }
 
