@@ -1,0 +1,106 @@
+//! Holds the OpenAPI document to the server. Its messages about unknown paths and fields list the real ones.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::{Response, Server, post_request};
+
+struct Document(Value);
+
+impl Document {
+    fn of(server: &Server) -> Self {
+        Self(server.get("/openapi.json").body)
+    }
+
+    fn resolve<'a>(&'a self, value: &'a Value) -> &'a Value {
+        value["$ref"].as_str().map_or(value, |target| self.0.pointer(&target[1..]).expect(target))
+    }
+
+    #[track_caller]
+    fn assert_fits(&self, value: &Value, schema: &Value) {
+        let schema = self.resolve(schema);
+        let is_a = |name: &Value| match name.as_str().expect("a schema has a type") {
+            "object" => value.is_object(),
+            "array" => value.is_array(),
+            "string" => value.is_string(),
+            "integer" => value.is_u64(),
+            "number" => value.is_number(),
+            "boolean" => value.is_boolean(),
+            _ => value.is_null(),
+        };
+        let types = &schema["type"];
+        assert!(types.as_array().map_or_else(|| is_a(types), |types| types.iter().any(is_a)), "{value} is no {types}");
+        assert!(schema["enum"].as_array().is_none_or(|choices| choices.contains(value)), "{value} is no choice");
+        for name in schema["required"].as_array().into_iter().flatten() {
+            assert!(value.get(name.as_str().unwrap()).is_some(), "{value} lacks {name}");
+        }
+        value.as_array().into_iter().flatten().for_each(|item| self.assert_fits(item, &schema["items"]));
+        for (name, field) in value.as_object().into_iter().flatten().filter(|_| schema["properties"].is_object()) {
+            self.assert_fits(field, schema["properties"].get(name).unwrap_or_else(|| panic!("{name} is undocumented")));
+        }
+    }
+
+    #[track_caller]
+    fn assert_describes(&self, operation: &Value, response: &Response) {
+        let described = self.resolve(&operation["responses"][response.status.to_string()]);
+        assert!(described.is_object(), "{response:?} is undocumented");
+        self.assert_fits(&response.body, &described["content"]["application/json"]["schema"]);
+        let documented: Vec<_> = keys(&described["headers"]).iter().map(|name| name.to_lowercase()).collect();
+        for name in response.headers.keys().filter(|name| name.contains("ratelimit") || *name == "retry-after") {
+            assert!(documented.contains(name), "{name} is undocumented");
+        }
+    }
+}
+
+fn keys(object: &Value) -> BTreeSet<&str> {
+    object.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect()
+}
+
+fn offered(response: &Response) -> BTreeSet<&str> {
+    response.body["error"].as_str().unwrap().rsplit_once(" are ").unwrap().1.split(", ").collect()
+}
+
+#[test]
+fn it_has_the_real_version_paths_and_fields() {
+    let server = Server::start("");
+    let Document(document) = Document::of(&server);
+    assert_eq!(document["info"]["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(keys(&document["paths"]), offered(&server.get("/nowhere")));
+    let fields = |schema: &str| keys(&document["components"]["schemas"][schema]["properties"]);
+    assert_eq!(fields("Batch"), offered(&server.post("/v1/batch", json!({"?": 1}))));
+    assert_eq!(fields("Check"), offered(&server.post("/v1/check", json!({"?": 1}))));
+    assert_eq!(fields("Entry"), offered(&server.check(&json!({"?": 1}))));
+}
+
+#[test]
+fn its_examples_work_and_every_answer_fits_its_schema() {
+    let server = Server::start("");
+    let document = Document::of(&server);
+    for (path, methods) in document.0["paths"].as_object().unwrap() {
+        let (operation, exchanges) = match methods.get("post") {
+            None => (&methods["get"], vec![(format!("GET {path} HTTP/1.1\r\n\r\n"), 200)]),
+            Some(operation) => {
+                let content = &operation["requestBody"]["content"]["application/json"];
+                document.assert_fits(&content["example"], &content["schema"]);
+                let example = content["example"].to_string();
+                let headers = [("", 200), ("Headgate-Key: k\r\n", 401), ("Origin: null\r\n", 403)];
+                let mut exchanges =
+                    headers.map(|(header, status)| (post_request(path, header, &example), status)).to_vec();
+                exchanges.push((post_request(path, "", "{}"), 400));
+                exchanges.push((format!("POST {path} HTTP/1.1\r\nContent-Length: 9999999\r\n\r\n"), 413));
+                (operation, exchanges)
+            }
+        };
+        for (request, status) in exchanges {
+            let response = server.connect().exchange(&request);
+            assert_eq!(response.status, status, "{request}: {response:?}");
+            document.assert_describes(operation, &response);
+        }
+    }
+    for status in [200, 429] {
+        let response = server.check(&json!({"window": "1/h"}));
+        assert_eq!(response.status, status);
+        document.assert_describes(&document.0["paths"]["/v1/check"]["post"], &response);
+    }
+}
