@@ -31,20 +31,25 @@ pub fn apply(group: &Group, entries: &mut impl Entries, now: Micros) -> Outcome 
         return outcome;
     }
 
-    let mut outcome = Outcome { at: now, nonce: group.nonce, readings: Default::default() };
-    let mut read_all = |mode| {
-        outcome.readings.clear();
-        group.steps.iter().for_each(|step| outcome.readings.push(decide(step, entries, now, mode)));
-        group.passes(&outcome.readings)
-    };
+    let mut outcome = Outcome { at: now, nonce: group.nonce, shadows: group.shadows(), readings: Default::default() };
+    let readings = &mut outcome.readings;
     match group.operation {
-        Operation::Peek => _ = read_all(Mode::Look),
-        Operation::Check => {
-            // A step is never charged unless it fits, so a lone one needs no look first.
-            let passes = group.steps.len() == 1 || read_all(Mode::Look);
-            read_all(if passes { Mode::Charge } else { Mode::Refuse });
+        // A step is never charged unless it fits, so a lone one needs no look first.
+        Operation::Check if group.steps.len() == 1 => {
+            readings.push(decide(&group.steps[0], entries, now, Mode::Charge))
         }
-        Operation::Renew => outcome.readings.extend(group.steps.iter().map(|step| renew(step, entries, now))),
+        Operation::Check | Operation::Peek => {
+            readings.extend(group.steps.iter().map(|step| decide(step, entries, now, Mode::Look)));
+            let mode = if group.passes(readings) { Mode::Charge } else { Mode::Refuse };
+            for (step, reading) in group.steps.iter().zip(readings).filter(|_| group.operation == Operation::Check) {
+                let after = decide(step, entries, now, mode);
+                // Guards may share a probe, which the first of them has just taken for this same check.
+                if !matches!(step.shape, Shape::Tracker(_)) {
+                    *reading = after;
+                }
+            }
+        }
+        Operation::Renew => readings.extend(group.steps.iter().map(|step| renew(step, entries, now))),
         Operation::Settle | Operation::Release => {
             group.steps.iter().for_each(|step| settle(step, entries, now, group.charged_at));
         }

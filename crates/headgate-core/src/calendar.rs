@@ -3,6 +3,7 @@
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ToSpan};
+use serde::{Deserialize, Serialize};
 
 use crate::time::{DAY, HOUR, Micros, SECOND, WEEK};
 use crate::{Invalid, Period};
@@ -17,7 +18,7 @@ pub struct Calendar {
 /// The start and end of the calendar window around some instant, and the end of the next.
 ///
 /// A store decides on its own clock, a little later than these are worked out, so it gets all three.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boundaries(pub [Micros; 3]);
 
 impl Calendar {
@@ -82,6 +83,11 @@ fn civil(local_micros: i64) -> DateTime {
 }
 
 impl Boundaries {
+    /// The same boundaries on a clock that is `ahead` by so much.
+    pub fn shifted(self, ahead: i64) -> Self {
+        Self(self.0.map(|time| time.saturating_add_signed(ahead)))
+    }
+
     /// The end of the window that holds `now`. Outside the known windows, others are taken to be as long as the last.
     pub fn end(&self, now: Micros) -> Micros {
         let [start, end, next_end] = self.0;

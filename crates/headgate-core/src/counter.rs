@@ -22,7 +22,7 @@ pub struct Counter {
 }
 
 /// The numbers that a [`Counter`] is read with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Meter {
     /// A token bucket, whose count is not 0.
     Bucket(Rate),
@@ -38,7 +38,7 @@ pub enum Meter {
 /// When a window ends.
 ///
 /// Windows open and end on whole milliseconds, so the `at_ms` of a decision tells exactly which one it charged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WindowEnd {
     /// This long after it opens.
     After(Micros),

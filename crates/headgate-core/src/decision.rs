@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::time::{MILLISECOND, Micros, NEVER, SECOND};
-use crate::{Kind, KindName, Limit, NO_CAP, Reading};
+use crate::{Kind, KindName, NO_CAP, Reading};
 
 /// The answer to a check.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,17 +92,18 @@ impl Decision {
         Self { reason: Some(reason), ..self }
     }
 
+    /// The same decision, marked as a fallback's.
+    #[doc(hidden)]
+    pub fn into_degraded(self) -> Self {
+        Self { degraded: true, ..self }
+    }
+
     pub(crate) fn refusing(&self) -> impl Iterator<Item = &LimitStatus> {
         self.limits.iter().filter(|status| !status.shadow && !status.reading.fits)
     }
 }
 
 impl LimitStatus {
-    #[inline]
-    pub(crate) fn new(limit: &Limit, reading: Reading) -> Self {
-        Self { reading, kind: limit.kind, shadow: limit.shadow, member: None }
-    }
-
     /// What the store read.
     #[doc(hidden)]
     pub fn reading(&self) -> Reading {

@@ -3,6 +3,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use num_integer::Integer;
+use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
 use crate::amount::{Fraction, within_max_count};
@@ -97,7 +98,7 @@ pub enum KindName {
 }
 
 /// A token bucket that gains `count` tokens every `period`, a fraction in lowest terms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rate {
     /// Tokens gained in one period. It is 0 only for a rate that refuses everything.
     pub count: u64,

@@ -118,6 +118,8 @@ pub struct Outcome {
     pub at: Micros,
     /// The nonce of the group that took effect, which for a repeat is the first one's.
     pub nonce: Fingerprint,
+    /// A bit for each step that was a shadow, from the lowest. A repeat gets the first answer even if that has changed.
+    pub shadows: u64,
     /// One for each step of a check, peek or renewal; none for other operations.
     pub readings: SmallVec<[Reading; 2]>,
 }
@@ -144,6 +146,12 @@ impl Group {
     pub fn new(operation: Operation, steps: impl IntoIterator<Item = Step>) -> Self {
         let steps = steps.into_iter().collect();
         Self { operation, steps, charged_at: 0, receipt: None, nonce: Fingerprint::default() }
+    }
+
+    /// See [`Outcome::shadows`].
+    #[inline]
+    pub fn shadows(&self) -> u64 {
+        self.steps.iter().take(64).enumerate().map(|(position, step)| u64::from(step.shadow) << position).sum()
     }
 
     /// Whether every enforced step fitted, given one reading for each step.

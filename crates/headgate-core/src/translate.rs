@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use crate::time::{END_OF_TIME, MAX_PERIOD, MILLISECOND, Micros, NEVER, micros};
 use crate::validate::{has_members, validate_check, validate_entry};
 use crate::{
-    Boundaries, Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit,
-    LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Operation, Outcome, Period, Reason, Receipt, Scope, SetShape, Shape,
-    Step, WindowEnd,
+    Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit, LimitStatus,
+    MAX_COUNT, Member, Meter, NO_CAP, Operation, Outcome, Period, Reason, Receipt, Scope, SetShape, Shape, Step,
+    WindowEnd,
 };
 
 /// What a translation needs to know about the tenant and the world.
@@ -47,7 +47,7 @@ pub struct Translation {
     /// What the store applies.
     pub group: Group,
     /// The limit and the step of each entry of a check or peek.
-    entries: SmallVec<[(Limit, u8); 2]>,
+    entries: SmallVec<[(Kind, u8); 2]>,
     unix_offset: i64,
 }
 
@@ -98,8 +98,7 @@ impl Translator<'_> {
             }
             Kind::Window { count, period, .. } => {
                 let unix_now = environment.now().saturating_add_signed(self.unix_offset);
-                let Boundaries(times) = environment.calendar().boundaries(period, unix_now);
-                let boundaries = Boundaries(times.map(|time| time.saturating_add_signed(-self.unix_offset)));
+                let boundaries = environment.calendar().boundaries(period, unix_now).shifted(-self.unix_offset);
                 Shape::Counter(Meter::Window { count, end: WindowEnd::Calendar(boundaries) })
             }
             Kind::Sliding { count, period } => Shape::Set(SetShape::sliding(count, period)),
@@ -154,7 +153,7 @@ impl Translator<'_> {
             }
         }
         if matches!(operation, Operation::Check | Operation::Peek) {
-            translation.entries.push((Limit { shadow: step.shadow, ..*limit }, index as u8));
+            translation.entries.push((limit.kind, index as u8));
         }
         Ok(kind)
     }
@@ -205,9 +204,27 @@ impl Translator<'_> {
 }
 
 impl Translation {
-    /// Which step of the group an entry of the check became.
-    pub fn step_of(&self, entry: usize) -> usize {
-        self.entries[entry].1.into()
+    /// The steps of a check that passed with `outcome`, which were charged and whose kind is `wanted`.
+    pub fn charged_steps<'a>(
+        &'a self,
+        outcome: &'a Outcome,
+        wanted: impl Fn(KindName) -> bool,
+    ) -> impl Iterator<Item = &'a Step> {
+        let is_wanted =
+            move |index| self.entries.iter().any(|(kind, step)| usize::from(*step) == index && wanted(kind.name()));
+        let steps = self.group.steps.iter().zip(&outcome.readings).enumerate();
+        steps.filter(move |(index, (_, reading))| reading.fits && is_wanted(*index)).map(|(_, (step, _))| step)
+    }
+
+    /// The settle that takes back a check that passed with `outcome`. A member of a distinct limit may have been there
+    /// before, so it stays.
+    pub fn undoing(&self, outcome: &Outcome) -> Group {
+        let refunds = self.charged_steps(outcome, |kind| kind != KindName::Distinct).map(|step| Step {
+            cost: 0,
+            refund: if step.members.is_empty() { step.cost } else { 0 },
+            ..step.clone()
+        });
+        Group { charged_at: outcome.at, ..Group::new(Operation::Settle, refunds) }
     }
 
     /// The decision that `outcome` amounts to, for the `check` or peek that was translated.
@@ -215,9 +232,10 @@ impl Translation {
     pub fn decision(&self, check: &Check<'_>, outcome: &Outcome) -> Decision {
         let at = outcome.at.saturating_add_signed(self.unix_offset);
         let mut decision = Decision { reason: None, at, degraded: false, limits: SmallVec::new() };
-        for (position, ((limit, step), entry)) in self.entries.iter().zip(&check.entries).enumerate() {
-            let mut status = LimitStatus::new(limit, outcome.readings[usize::from(*step)]);
-            if let Kind::Concurrent { .. } = limit.kind {
+        for (position, (&(kind, step), entry)) in self.entries.iter().zip(&check.entries).enumerate() {
+            let (reading, shadow) = (outcome.readings[usize::from(step)], outcome.shadows >> step & 1 == 1);
+            let mut status = LimitStatus { reading, kind, shadow, member: None };
+            if let Kind::Concurrent { .. } = kind {
                 let is_check = self.group.operation == Operation::Check;
                 let generated = || is_check.then(|| generated_member(outcome.nonce, position));
                 status.member = entry.member.as_deref().map(str::to_owned).or_else(generated);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use headgate_core::time::{MILLISECOND, Micros, micros};
 use parking_lot::Mutex;
 
-/// The source of time for a memory store: the system's, or your own in tests and simulations.
+/// The source of time: the system's or the database's, or your own in tests and simulations.
 #[derive(Clone, Default)]
 pub struct Clock(Option<Arc<dyn Fn() -> Duration + Send + Sync>>);
 
@@ -22,6 +22,11 @@ impl Clock {
     /// A clock that asks `since_epoch` for the time since the Unix epoch. A step back counts as no time passing.
     pub fn from_fn(since_epoch: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(since_epoch)))
+    }
+
+    /// The time, unless this is the system's clock.
+    pub(crate) fn custom_time(&self) -> Option<Micros> {
+        self.0.as_ref().map(|_| self.unix_time())
     }
 
     fn unix_time(&self) -> Micros {

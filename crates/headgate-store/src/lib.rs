@@ -8,10 +8,14 @@ mod data_dir;
 mod error;
 mod journal;
 mod memory;
+mod random;
 pub mod shared;
+mod store;
 mod ticker;
 
 pub use clock::Clock;
 pub use data_dir::DataDir;
 pub use error::StoreError;
 pub use memory::{MIN_MEMORY, MemoryOptions, MemoryStats, MemoryStore, PreparedMeter};
+pub use random::{Nonces, random_bytes};
+pub use store::{Answer, Store};

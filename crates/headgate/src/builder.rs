@@ -1,10 +1,13 @@
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use headgate_core::time::{DAY, MILLISECOND, micros};
-use headgate_core::{Invalid, Limit};
-use headgate_store::{Clock, DataDir, MIN_MEMORY, MemoryOptions, MemoryStore};
+use headgate_core::time::{DAY, MILLISECOND, MINUTE, micros};
+use headgate_core::{Invalid, Limit, OnStoreError};
+use headgate_store::shared::backend::Backend;
+use headgate_store::shared::{SharedOptions, SharedStore, backend_for};
+use headgate_store::{Clock, DataDir, MIN_MEMORY, MemoryOptions, MemoryStore, Store, StoreError};
 
 use crate::{Error, Limiter, Limits};
 
@@ -15,10 +18,13 @@ use crate::{Error, Limiter, Limits};
 /// let limiter = Limiter::builder().limit("login", Limit::parse("window=10/15m")?).max_memory(64 << 20).build()?;
 /// # Ok::<(), headgate::Error>(())
 /// ```
-#[derive(Debug)]
 #[must_use]
 pub struct Builder {
     limits: Result<Limits, Invalid>,
+    /// `None` for the memory store.
+    pub(crate) backend: Result<Option<Box<dyn Backend>>, StoreError>,
+    store_timeout: Duration,
+    on_store_error: Option<OnStoreError>,
     memory: MemoryOptions,
     data_dir: Option<PathBuf>,
     dedup_ttl: Duration,
@@ -29,6 +35,9 @@ impl Default for Builder {
     fn default() -> Self {
         Self {
             limits: Ok(Limits::default()),
+            backend: Ok(None),
+            store_timeout: Duration::from_secs(1),
+            on_store_error: None,
             memory: MemoryOptions::default(),
             data_dir: None,
             dedup_ttl: Duration::from_secs(10),
@@ -49,6 +58,32 @@ impl Builder {
         Self { limits: Ok(limits), ..self }
     }
 
+    /// Where the counts live: `memory`, which is the default, or the URL of a database that several processes share.
+    ///
+    /// | URL | cargo feature |
+    /// |---|---|
+    /// | `postgres://` | `postgres` |
+    /// | `redis://`, `rediss://`, `redis+cluster://` | `redis` |
+    ///
+    /// The limiter connects when it is first used, or at [`Limiter::ready`]. Its connections run on the multi-threaded
+    /// Tokio runtime that it is built in, or else on a thread of its own.
+    pub fn store(self, url: &str) -> Self {
+        let is_memory = url.trim().eq_ignore_ascii_case("memory");
+        Self { backend: (!is_memory).then(|| backend_for(url)).transpose(), ..self }
+    }
+
+    /// The deadline of each call to a shared store: 1 s unless set, and from 1 ms to a minute.
+    pub fn store_timeout(self, store_timeout: Duration) -> Self {
+        Self { store_timeout, ..self }
+    }
+
+    /// Answers in this way while a shared store is out of reach, and marks those answers
+    /// [`degraded`](crate::Decision::degraded). Unless this is set, or each limit of a check makes
+    /// [its own choice](Limit::on_store_error), the caller gets the error.
+    pub fn on_store_error(self, choice: OnStoreError) -> Self {
+        Self { on_store_error: Some(choice), ..self }
+    }
+
     /// The most bytes that counts may take in this process: 1 GiB unless set, and at least 1 MiB. It is taken only as
     /// keys arrive. At the ceiling, the keys with the least to lose are dropped.
     pub fn max_memory(mut self, bytes: u64) -> Self {
@@ -57,7 +92,7 @@ impl Builder {
     }
 
     /// Keeps the counts in a directory, which only one limiter can have open. [`Limiter::close`], or dropping the last
-    /// clone, loses nothing, and a kill about a second. Time spent down counts as elapsed.
+    /// clone, loses nothing, and a kill about a second. Time spent down counts as elapsed. A shared store does not use it.
     pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(path.into()), ..self }
     }
@@ -72,7 +107,7 @@ impl Builder {
         Self { shadow, ..self }
     }
 
-    /// Takes the time from `clock`.
+    /// Takes the time from `clock`, even on a shared store.
     ///
     /// ```
     /// # use headgate::{Clock, Limit, Limiter};
@@ -103,7 +138,29 @@ impl Builder {
         if self.memory.max_memory < MIN_MEMORY {
             return Err(Invalid::new("must be at least 1MiB").within("max_memory").into());
         }
-        self.memory.data_dir = self.data_dir.map(DataDir::open).transpose()?.map(Arc::new);
-        Limiter::assemble(MemoryStore::open(self.memory)?, limits, dedup_ttl, self.shadow)
+        if !(MILLISECOND..=MINUTE).contains(&micros(self.store_timeout)) {
+            return Err(Invalid::new("must be from 1 ms to a minute").within("store_timeout").into());
+        }
+        let store = match self.backend? {
+            Some(backend) => {
+                let options = SharedOptions {
+                    timeout: self.store_timeout,
+                    on_store_error: self.on_store_error,
+                    memory: self.memory,
+                };
+                Store::Shared(Arc::new(SharedStore::open(backend, options)?))
+            }
+            None => {
+                self.memory.data_dir = self.data_dir.map(DataDir::open).transpose()?.map(Arc::new);
+                Store::Memory(Arc::new(MemoryStore::open(self.memory)?))
+            }
+        };
+        Limiter::assemble(store, limits, dedup_ttl, self.shadow)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("limits", &self.limits).finish_non_exhaustive()
     }
 }

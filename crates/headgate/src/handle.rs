@@ -1,14 +1,17 @@
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::task::{Context, Poll, Waker};
 
 use arc_swap::ArcSwap;
 use headgate_core::time::{END_OF_TIME, Micros, SECOND};
 use headgate_core::{
-    Check, DEFAULT_TENANT, Entry, Environment, Invalid, KindName, LimitRef, MAX_COUNT, MAX_KEY_BYTES, Meter, Operation,
-    Scope, Shape, WindowEnd, validate_name,
+    Check, DEFAULT_TENANT, Entry, Environment, Invalid, KindName, LimitRef, MAX_BATCH, MAX_COUNT, MAX_KEY_BYTES, Meter,
+    Operation, Scope, Shape, WindowEnd, validate_name,
 };
-use headgate_store::{MemoryStore, PreparedMeter};
+use headgate_store::shared::block_on;
+use headgate_store::{MemoryStore, PreparedMeter, Store};
 
 use crate::limiter::Inner;
 use crate::{Error, Limiter, Verdict};
@@ -16,6 +19,8 @@ use crate::{Error, Limiter, Verdict};
 /// One limit of one tenant, looked up once, so that a check is a plain call of some nanoseconds.
 ///
 /// It shares its counts with [`Limiter::check`], and follows [`Limiter::set_limits`]. Clones are cheap.
+///
+/// On a shared store a check blocks its thread for the round trip, so in async code prefer [`Handle::check_async`].
 ///
 /// ```
 /// # use headgate::Limiter;
@@ -30,6 +35,7 @@ pub struct Handle(Arc<Target>);
 #[derive(Debug)]
 struct Target {
     limiter: Limiter,
+    memory: Arc<MemoryStore>,
     /// The counter as it was first resolved. It never changes, so reading it takes no atomic write.
     first: Option<Counting>,
     /// The last generation of the limits in which `first` was found to hold.
@@ -39,7 +45,7 @@ struct Target {
     limit: LimitRef<'static>,
 }
 
-/// All that a check of a rate or a window needs.
+/// All that a check of a rate or a window needs on the memory store.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Counting {
     scope: Scope,
@@ -70,6 +76,7 @@ impl Limiter {
         let first = resolved.counting.filter(|_| resolved.valid_until == END_OF_TIME);
         Ok(Handle(Arc::new(Target {
             limiter: self.clone(),
+            memory: self.0.store.memory().clone(),
             first,
             first_holds_in: AtomicU64::new(resolved.generation),
             latest: ArcSwap::from_pointee(resolved),
@@ -90,8 +97,16 @@ impl Handle {
     #[inline(always)]
     pub fn check_cost(&self, key: &str, cost: u64) -> Result<Verdict, Error> {
         match self.0.first_if_current() {
-            Some(counting) if is_valid(key, cost) => Ok(counting.check(&self.0.limiter.0.store, key, cost)),
+            Some(counting) if is_valid(key, cost) => Ok(counting.check(&self.0.memory, key, cost)),
             _ => self.0.check_slowly(key, cost, None),
+        }
+    }
+
+    /// As [`check_cost`](Self::check_cost), but without blocking on a shared store.
+    pub async fn check_async(&self, key: &str, cost: u64) -> Result<Verdict, Error> {
+        match &self.0.limiter.0.store {
+            Store::Memory(_) => self.check_cost(key, cost),
+            Store::Shared(_) => Ok(Verdict::of(&self.0.limiter.check(&self.0.as_check(key, cost, None)?).await?)),
         }
     }
 
@@ -135,16 +150,21 @@ impl Handle {
     ) -> Result<(), Error> {
         let target = &*self.0;
         if let Some(invalid) = keys.iter().find(|key| !is_valid(key.as_ref(), cost)) {
-            target.limiter.0.translate(Operation::Check, &target.as_check(invalid.as_ref(), cost, None))?;
+            target.limiter.0.translate(Operation::Check, &target.as_check(invalid.as_ref(), cost, None)?)?;
         }
         let counting = match target.first_if_current() {
             Some(first) => Some(*first),
             None => target.resolve()?.counting,
         };
         let Some(Counting { scope, meter, shadow }) = counting else {
-            return keys.iter().try_for_each(|key| target.check_slowly(key.as_ref(), cost, None).map(&mut answer));
+            for chunk in keys.chunks(MAX_BATCH) {
+                let checks = chunk.iter().map(|key| target.as_check(key.as_ref(), cost, None));
+                let checks: Vec<_> = checks.collect::<Result<_, _>>()?;
+                target.finish(target.limiter.check_batch(&checks))?.iter().map(Verdict::of).for_each(&mut answer);
+            }
+            return Ok(());
         };
-        let store = &target.limiter.0.store;
+        let store = &target.memory;
         let keys = keys.iter().map(|key| store.fingerprints().key(scope, key.as_ref().as_bytes()));
         store.check_counters(keys, &meter, cost, |reading| answer(Verdict::new(reading, shadow)));
         Ok(())
@@ -174,22 +194,29 @@ impl Target {
     fn check_slowly(&self, key: &str, cost: u64, member: Option<&str>) -> Result<Verdict, Error> {
         let resolved = self.resolve()?;
         match &resolved.counting {
-            Some(counting) if is_valid(key, cost) && member.is_none() => {
-                Ok(counting.check(&self.limiter.0.store, key, cost))
-            }
-            None if resolved.kind == KindName::Concurrent && member.is_none() => {
-                let problem = "is needed to free the slot again; use check_member, or Limiter::hold";
-                Err(Invalid::new(problem).within("member").into())
-            }
-            _ => Ok(Verdict::of(&self.limiter.0.decide_now(Operation::Check, &self.as_check(key, cost, member))?)),
+            Some(counting) if is_valid(key, cost) && member.is_none() => Ok(counting.check(&self.memory, key, cost)),
+            _ => Ok(Verdict::of(&self.finish(self.limiter.check(&self.as_check(key, cost, member)?))?)),
         }
     }
 
-    fn as_check<'a>(&'a self, key: &'a str, cost: u64, member: Option<&'a str>) -> Check<'a> {
+    /// Runs a call of the limiter to its end, which on the memory store takes one poll.
+    fn finish<T>(&self, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        match call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => result,
+            Poll::Pending => block_on(call),
+        }
+    }
+
+    fn as_check<'a>(&'a self, key: &'a str, cost: u64, member: Option<&'a str>) -> Result<Check<'a>, Invalid> {
+        if member.is_none() && self.resolve()?.kind == KindName::Concurrent {
+            let problem = "is needed to free the slot again; use check_member, or Limiter::hold";
+            return Err(Invalid::new(problem).within("member"));
+        }
         let limit = self.limit.name().map_or_else(|| self.limit.clone(), LimitRef::from);
         let mut entry = Entry::new(limit).key(key).cost(cost);
         entry.member = member.map(Into::into);
-        Check::new(entry).tenant(&self.tenant)
+        Ok(Check::new(entry).tenant(&self.tenant))
     }
 
     fn resolve(&self) -> Result<arc_swap::Guard<Arc<Resolved>>, Invalid> {
@@ -215,10 +242,10 @@ impl Resolved {
         let context = inner.context();
         let limit = reference.resolve(&context)?;
         let shape = context.translator.shape(limit, Operation::Check, &context);
-        let counting = match shape {
-            Shape::Counter(meter) => Some(Counting {
+        let counting = match (shape, &inner.store) {
+            (Shape::Counter(meter), Store::Memory(memory)) => Some(Counting {
                 scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
-                meter: inner.store.prepare(meter),
+                meter: memory.prepare(meter),
                 shadow: limit.is_shadow() || inner.shadow,
             }),
             _ => None,

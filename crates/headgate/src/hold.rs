@@ -3,9 +3,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use headgate_core::{Check, Decision, Group, KindName, Operation, Shape};
+use headgate_core::{Check, Decision, Group, KindName, Operation, Shape, Step};
 use tokio::task::AbortHandle;
 
+use crate::wait::Turn;
 use crate::{Error, Limiter};
 
 /// The concurrent slots of an admitted check. They are renewed while this lives, and freed when it is dropped.
@@ -40,17 +41,9 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn hold(&self, check: &Check<'_>, max_wait: Duration) -> Result<Hold, Error> {
-        let (decision, translation) = self.take_turn(check, max_wait).await?;
-        let statuses = decision.limits().iter().enumerate();
-        let mut positions: Vec<_> = statuses
-            .filter(|(_, status)| status.kind() == KindName::Concurrent && status.allowed())
-            .map(|(entry, _)| translation.step_of(entry))
-            .collect();
-        positions.sort_unstable();
-        positions.dedup();
-        let renewal =
-            Group::new(Operation::Renew, positions.into_iter().map(|step| translation.group.steps[step].clone()));
-
+        let Turn { decision, translation, outcome } = self.take_turn(check, max_wait).await?;
+        let held = translation.charged_steps(&outcome, |kind| kind == KindName::Concurrent);
+        let renewal = Group::new(Operation::Renew, held.filter(|step| !step.members.is_empty()).cloned());
         let ttls =
             renewal.steps.iter().filter_map(|step| if let Shape::Set(set) = step.shape { Some(set.ttl) } else { None });
         let held = ttls.min().map(|ttl| {
@@ -74,6 +67,21 @@ impl Hold {
     pub fn is_lost(&self) -> bool {
         self.held.as_ref().is_some_and(|(slots, _)| slots.is_lost.load(Relaxed))
     }
+
+    /// Frees the slots, and waits until the store has done so. On a shared store a drop does not wait.
+    pub async fn release(mut self) -> Result<(), Error> {
+        match self.stop_renewing() {
+            Some((limiter, release)) => limiter.0.apply_change(&release).await,
+            None => Ok(()),
+        }
+    }
+
+    fn stop_renewing(&mut self) -> Option<(Limiter, Group)> {
+        let (slots, renewer) = self.held.take()?;
+        renewer.abort();
+        let steps = slots.renewal.steps.iter().map(|step| Step { cost: 0, ..step.clone() });
+        Some((slots.limiter.clone(), Group::new(Operation::Release, steps)))
+    }
 }
 
 impl Slots {
@@ -81,7 +89,11 @@ impl Slots {
     async fn renew_every(self: Arc<Self>, interval: Duration) {
         loop {
             tokio::time::sleep(interval).await;
-            if self.limiter.0.apply(&self.renewal).readings.iter().any(|reading| !reading.fits) {
+            // If the store does not answer, a later renewal finds out whether the slots have lasted.
+            let answer = self.limiter.0.store.apply(&self.renewal).await;
+            if answer
+                .is_ok_and(|answer| !answer.degraded && answer.outcome.readings.iter().any(|reading| !reading.fits))
+            {
                 self.is_lost.store(true, Relaxed);
             }
         }
@@ -90,9 +102,8 @@ impl Slots {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if let Some((slots, renewer)) = &self.held {
-            renewer.abort();
-            slots.limiter.0.apply(&Group { operation: Operation::Release, ..slots.renewal.clone() });
+        if let Some((limiter, release)) = self.stop_renewing() {
+            limiter.0.give_back(release);
         }
     }
 }

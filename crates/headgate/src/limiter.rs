@@ -1,15 +1,14 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
 use arc_swap::ArcSwap;
 use headgate_core::time::Micros;
 use headgate_core::{
-    Calendar, Check, Decision, Environment, Group, Invalid, Limit, MAX_BATCH, MAX_ENTRIES, Operation, Outcome,
-    Translation, Translator,
+    Calendar, Check, Decision, Environment, Group, Invalid, Limit, MAX_BATCH, Operation, Translation, Translator,
 };
-use headgate_store::{MemoryStats, MemoryStore, StoreError};
+use headgate_store::{Answer, MemoryStats, Nonces, Store};
 
 use crate::wait::Waiters;
 use crate::{Builder, Error, Limits};
@@ -30,15 +29,14 @@ use crate::{Builder, Error, Limits};
 pub struct Limiter(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub store: MemoryStore,
+    pub store: Store,
     limits: ArcSwap<Limits>,
     /// Goes up whenever a name may have come to stand for another limit.
     pub generation: AtomicU64,
     pub waiters: Waiters,
     dedup_ttl: Micros,
     pub shadow: bool,
-    nonce_base: u128,
-    nonces_used: AtomicU64,
+    nonces: Nonces,
 }
 
 /// The limits as they stand for one call.
@@ -63,12 +61,7 @@ impl Limiter {
         Builder::default()
     }
 
-    pub(crate) fn assemble(store: MemoryStore, limits: Limits, dedup_ttl: Micros, shadow: bool) -> Result<Self, Error> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|cause| StoreError::System {
-            action: "get random bytes".into(),
-            cause: std::io::Error::other(cause),
-        })?;
+    pub(crate) fn assemble(store: Store, limits: Limits, dedup_ttl: Micros, shadow: bool) -> Result<Self, Error> {
         Ok(Self(Arc::new(Inner {
             store,
             limits: ArcSwap::from_pointee(limits),
@@ -76,19 +69,18 @@ impl Limiter {
             waiters: Waiters::default(),
             dedup_ttl,
             shadow,
-            nonce_base: u128::from_le_bytes(random),
-            nonces_used: AtomicU64::new(0),
+            nonces: Nonces::new()?,
         })))
     }
 
     /// Decides, and charges every limit if all of them admit. A refusal charges nothing.
     pub async fn check(&self, check: &Check<'_>) -> Result<Decision, Error> {
-        self.0.decide_now(Operation::Check, check)
+        self.0.decide(Operation::Check, check).await
     }
 
     /// Says what [`check`](Self::check) would decide, with the counts as they stand. It changes nothing.
     pub async fn peek(&self, check: &Check<'_>) -> Result<Decision, Error> {
-        self.0.decide_now(Operation::Peek, check)
+        self.0.decide(Operation::Peek, check).await
     }
 
     /// Decides up to 1,000 checks, each on its own and in order. If one has a mistake, none is charged.
@@ -103,18 +95,14 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn check_batch(&self, checks: &[Check<'_>]) -> Result<Vec<Decision>, Error> {
-        /// Far enough ahead to hide a cache miss.
-        const PREFETCH_DISTANCE: usize = 16;
         let translations = self.0.translate_batch(checks)?;
-        let store = &self.0.store;
-        let mut upcoming = translations.iter().map(|translation| store.prefetch_group(&translation.group));
-        upcoming.by_ref().take(PREFETCH_DISTANCE).for_each(drop);
-        let now = store.now();
-        let decisions = translations.iter().zip(checks).map(|(translation, check)| {
-            upcoming.next();
-            translation.decision(check, &store.apply(&translation.group, now))
-        });
-        Ok(decisions.collect())
+        let mut decisions = Vec::with_capacity(checks.len());
+        let decide = |answer| {
+            let position = decisions.len();
+            decisions.push(decision(&translations[position], &checks[position], &answer));
+        };
+        self.0.store.apply_all(translations.iter().map(group_of), decide).await?;
+        Ok(decisions)
     }
 
     /// Corrects the estimates of an admitted check to each entry's [`actual`](crate::Entry::actual) cost, and releases
@@ -134,17 +122,17 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn settle(&self, check: &Check<'_>) -> Result<(), Error> {
-        self.0.change(Operation::Settle, check)
+        self.0.change(Operation::Settle, check).await
     }
 
     /// Frees the [`member`](crate::Entry::member) of each concurrent or distinct limit in `check`.
     pub async fn release(&self, check: &Check<'_>) -> Result<(), Error> {
-        self.0.change(Operation::Release, check)
+        self.0.change(Operation::Release, check).await
     }
 
     /// Forgets the keys in `check`.
     pub async fn reset(&self, check: &Check<'_>) -> Result<(), Error> {
-        self.0.change(Operation::Reset, check)
+        self.0.change(Operation::Reset, check).await
     }
 
     /// Adds each entry's [`latency`](crate::Entry::latency) to its latency limit.
@@ -160,7 +148,7 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn report(&self, check: &Check<'_>) -> Result<(), Error> {
-        self.0.change(Operation::Report, check)
+        self.0.change(Operation::Report, check).await
     }
 
     /// The named limits in force.
@@ -178,18 +166,22 @@ impl Limiter {
 
     /// How much this process's memory holds.
     pub fn memory_stats(&self) -> MemoryStats {
-        self.0.store.stats()
+        self.0.store.memory().stats()
     }
 
-    /// Succeeds once the store answers.
+    /// Connects to a shared store and sets it up, so that a wrong address, password or permission shows at the start
+    /// rather than at the first check.
     pub async fn ready(&self) -> Result<(), Error> {
-        Ok(())
+        Ok(self.0.store.ready().await?)
     }
 
     /// Saves the counts to the [data directory](Builder::data_dir), if there is one, and lets go of it. Dropping the
     /// last clone does the same, but can only log a failure.
+    ///
+    /// On a shared store it finishes releasing dropped [`Hold`](crate::Hold)s, and tries once more to pay back what an
+    /// outage has left owing.
     pub async fn close(&self) -> Result<(), Error> {
-        Ok(self.0.store.close()?)
+        Ok(self.0.store.close().await?)
     }
 }
 
@@ -226,25 +218,52 @@ impl Inner {
     }
 
     #[inline]
-    pub fn decide_now(&self, operation: Operation, check: &Check<'_>) -> Result<Decision, Error> {
+    pub async fn decide(&self, operation: Operation, check: &Check<'_>) -> Result<Decision, Error> {
         let translation = self.translate(operation, check)?;
-        Ok(translation.decision(check, &self.apply(&translation.group)))
+        Ok(decision(&translation, check, &self.store.apply(&translation.group).await?))
     }
 
-    fn change(&self, operation: Operation, check: &Check<'_>) -> Result<(), Error> {
-        self.apply(&self.translate(operation, check)?.group);
+    async fn change(&self, operation: Operation, check: &Check<'_>) -> Result<(), Error> {
+        self.apply_change(&self.translate(operation, check)?.group).await
+    }
+
+    /// Applies a group that may give something back, and tells those who wait.
+    pub async fn apply_change(&self, group: &Group) -> Result<(), Error> {
+        self.store.apply(group).await?;
+        self.waiters.wake(group);
         Ok(())
     }
 
-    #[inline]
-    pub fn apply(&self, group: &Group) -> Outcome {
-        self.store.prefetch_group(group);
-        let outcome = self.store.apply(group, self.store.now());
-        if !group.operation.reads() {
-            group.steps.iter().for_each(|step| self.waiters.wake(step.key));
+    /// The same from a destructor: at once in memory, and in the background on a shared store.
+    pub fn give_back(self: &Arc<Self>, group: Group) {
+        match &self.store {
+            Store::Memory(memory) => {
+                memory.apply(&group);
+                self.waiters.wake(&group);
+            }
+            Store::Shared(shared) => {
+                let inner = self.clone();
+                shared.spawn(async move {
+                    if let Err(error) = inner.apply_change(&group).await {
+                        tracing::debug!(%error, "a slot or a charge was not given back, and is left to expire");
+                    }
+                });
+            }
         }
-        outcome
     }
+}
+
+fn group_of(translation: &Translation) -> &Group {
+    &translation.group
+}
+
+#[inline]
+pub(crate) fn decision(translation: &Translation, check: &Check<'_>, answer: &Answer) -> Decision {
+    let mut decision = translation.decision(check, &answer.outcome);
+    if let Some(reason) = answer.refusal {
+        decision = decision.overruled(reason);
+    }
+    if answer.degraded { decision.into_degraded() } else { decision }
 }
 
 impl Environment for Context<'_> {
@@ -267,7 +286,7 @@ impl Environment for Context<'_> {
     }
 
     fn nonce(&self) -> u128 {
-        self.inner.nonce_base.wrapping_add(self.inner.nonces_used.fetch_add(MAX_ENTRIES as u64, Relaxed).into())
+        self.inner.nonces.next()
     }
 }
 

@@ -5,16 +5,24 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use headgate_core::time::MAX_PERIOD;
-use headgate_core::{Check, Decision, Fingerprint, Invalid, KindName, Operation, Reason, Translation};
+use headgate_core::{
+    Check, Decision, Fingerprint, Group, Invalid, KindName, LimitStatus, Operation, Outcome, Reason, Translation,
+};
+use headgate_store::{Answer, Store, StoreError};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use crate::limiter::{Inner, decision};
 use crate::{Error, Limiter};
 
 /// Keys share this many signals. A waiter that is woken for another key only checks once more.
 const SIGNALS: usize = 256;
+/// Other processes give back without a signal, so on a shared store the head of a line asks again this often for a
+/// concurrent slot, and for anything else.
+const SLOT_POLL: Duration = Duration::from_millis(50);
+const REFUND_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Waiters {
     lines: Mutex<HashMap<u128, Line>>,
@@ -30,6 +38,13 @@ struct Place<'a> {
     waiters: &'a Waiters,
     name: u128,
     line: Option<Line>,
+}
+
+/// A check that has been admitted.
+pub(crate) struct Turn {
+    pub decision: Decision,
+    pub translation: Translation,
+    pub outcome: Outcome,
 }
 
 impl Limiter {
@@ -52,34 +67,33 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn wait(&self, check: &Check<'_>, max_wait: Duration) -> Result<Decision, Error> {
-        self.take_turn(check, max_wait).await.map(|(decision, _)| decision)
+        self.take_turn(check, max_wait).await.map(|turn| turn.decision)
     }
 
-    /// Also gives the request that was admitted.
-    pub(crate) async fn take_turn(
-        &self,
-        check: &Check<'_>,
-        max_wait: Duration,
-    ) -> Result<(Decision, Translation), Error> {
+    pub(crate) async fn take_turn(&self, check: &Check<'_>, max_wait: Duration) -> Result<Turn, Error> {
         if check.id.is_some() {
             let problem = "cannot be used while waiting, because every try would get the first answer";
             return Err(Invalid::new(problem).within("id").into());
         }
         let (inner, waiters) = (&self.0, &self.0.waiters);
         let deadline = Instant::now() + max_wait.min(Duration::from_micros(MAX_PERIOD));
-        let attempt = |translation: &Translation| translation.decision(check, &inner.apply(&translation.group));
 
         let translation = inner.translate(Operation::Check, check)?;
         let name = translation.group.steps.iter().fold(0u128, |name, step| name.wrapping_add(step.key.into()));
-        let decision = match waiters.has_line(name) {
-            false => match attempt(&translation) {
-                decision if decision.allowed() => return Ok((decision, translation)),
-                refusal => refusal,
-            },
+        let refusal = match waiters.has_line(name) {
+            false => {
+                let answer = self.attempt(&translation).await?;
+                match decision(&translation, check, &answer) {
+                    decision if decision.allowed() => {
+                        return Ok(Turn { decision, translation, outcome: answer.outcome });
+                    }
+                    refusal => refusal,
+                }
+            }
             true => self.peek(check).await?,
         };
-        if is_hopeless(&decision, deadline) {
-            return Err(refused(decision));
+        if is_hopeless(&refusal, deadline) {
+            return Err(refused(refusal));
         }
 
         let place = waiters.join(name);
@@ -91,20 +105,53 @@ impl Limiter {
             // Listen before asking, or a release in between would be missed.
             let mut signals: SmallVec<[_; 2]> =
                 translation.group.steps.iter().map(|step| waiters.signal(step.key).notified()).collect();
-            let outcome = inner.apply(&translation.group);
-            let decision = translation.decision(check, &outcome);
+            let answer = self.attempt(&translation).await?;
+            let decision = decision(&translation, check, &answer);
             if decision.allowed() {
-                return Ok((decision, translation));
+                return Ok(Turn { decision, translation, outcome: answer.outcome });
             }
             if is_hopeless(&decision, deadline) {
                 return Err(refused(decision));
             }
             // Nothing else matters until the limit with the longest wait has room.
-            let steps = translation.group.steps.iter().zip(&outcome.readings).enumerate();
+            let steps = translation.group.steps.iter().zip(&answer.outcome.readings).enumerate();
             let slowest = steps.max_by_key(|(_, (step, reading))| if step.shadow { 0 } else { reading.fits_in });
             let signal = signals.swap_remove(slowest.map_or(0, |(position, _)| position));
-            let wake_at = Instant::now() + decision.retry_after().unwrap_or_default();
-            _ = timeout_at(wake_at.min(deadline), signal).await;
+            let mut pause = decision.retry_after().unwrap_or_default();
+            if let Store::Shared(_) = inner.store {
+                let is_held = |limit: &LimitStatus| limit.kind() == KindName::Concurrent && !limit.allowed();
+                pause = pause.min(if decision.limits().iter().any(is_held) { SLOT_POLL } else { REFUND_POLL });
+            }
+            _ = timeout_at((Instant::now() + pause).min(deadline), signal).await;
+        }
+    }
+
+    /// Applies a check. If the caller gives up while a shared store is deciding it, the charge is given back.
+    async fn attempt(&self, translation: &Translation) -> Result<Answer, Error> {
+        let Store::Shared(shared) = &self.0.store else { return Ok(self.0.store.apply(&translation.group).await?) };
+        let mut turn = Unclaimed { inner: self.0.clone(), translation: translation.clone(), answer: None };
+        let deciding = shared.spawn(async move {
+            turn.answer = Some(turn.inner.store.apply(&turn.translation.group).await);
+            turn
+        });
+        let answer = deciding.await.ok().and_then(|mut turn| turn.answer.take());
+        Ok(answer.unwrap_or_else(|| Err(StoreError::Unavailable("the Tokio runtime has shut down".into())))?)
+    }
+}
+
+/// The answer to a waiter's check, until the waiter takes it.
+struct Unclaimed {
+    inner: Arc<Inner>,
+    translation: Translation,
+    answer: Option<Result<Answer, StoreError>>,
+}
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if let Some(Ok(Answer { outcome, refusal: None, .. })) = &self.answer
+            && self.translation.group.passes(&outcome.readings)
+        {
+            self.inner.give_back(self.translation.undoing(outcome));
         }
     }
 }
@@ -131,8 +178,8 @@ impl Default for Waiters {
 }
 
 impl Waiters {
-    pub fn wake(&self, key: Fingerprint) {
-        self.signal(key).notify_waiters();
+    pub fn wake(&self, group: &Group) {
+        group.steps.iter().for_each(|step| self.signal(step.key).notify_waiters());
     }
 
     pub fn wake_all(&self) {

@@ -142,6 +142,13 @@ impl MemberSet {
         }
     }
 
+    /// Takes weight off the members that expire soonest, until no more than `total` is left.
+    pub(crate) fn trim_to(&mut self, total: u64) {
+        while let Some(soonest) = self.node(self.soonest).filter(|_| self.total > total) {
+            self.lighten(soonest.member.id, self.total - total);
+        }
+    }
+
     /// When expiry brings the members that are not `excluded`, which weigh `weight` now, down to `target`.
     pub(crate) fn shrinks_at(&self, weight: u64, target: u64, excluded: impl Fn(Fingerprint) -> bool) -> Micros {
         // The answer is one member's expiry. Walk to it from the nearer end.

@@ -39,8 +39,7 @@ impl SetShape {
         // What is already in always passes, even under a cap that has been lowered.
         let fits = (held > 0 && step.cost <= held) || others + step.cost <= self.cap;
         if fits && charge {
-            self.add_to_slice(set, step.cost, now);
-            step.members.iter().for_each(|member| set.put(*member, now + self.ttl));
+            self.charge(set, step, now);
         }
         let fits_in = if fits {
             0
@@ -73,6 +72,26 @@ impl SetShape {
             }
         }
         self.reading(set, now, all_held, if all_held { 0 } else { NEVER })
+    }
+
+    /// Makes `set` a likeness of one that is kept elsewhere, given the `reading` that `step` got there. It has the members
+    /// that were charged through here, and one more that stands for all the others.
+    pub fn mirror(&self, set: &mut MemberSet, step: &Step, reading: &Reading, is_charged: bool, now: Micros) {
+        const OTHERS: Fingerprint = Fingerprint { high: u64::MAX, low: u64::MAX };
+        set.advance(now);
+        set.lighten(OTHERS, NO_CAP);
+        if is_charged {
+            self.charge(set, step, now);
+        }
+        set.trim_to(reading.used);
+        if let weight @ 1.. = reading.used - set.total() {
+            set.put(Member { id: OTHERS, weight }, now + reading.whole_in);
+        }
+    }
+
+    fn charge(&self, set: &mut MemberSet, step: &Step, now: Micros) {
+        self.add_to_slice(set, step.cost, now);
+        step.members.iter().for_each(|member| set.put(*member, now + self.ttl));
     }
 
     fn add_to_slice(&self, set: &mut MemberSet, cost: u64, now: Micros) {

@@ -145,6 +145,23 @@ impl Table {
         outcome
     }
 
+    /// Stores the counter that `counter` gives for the table's time.
+    pub fn overwrite_counter(&self, key: Fingerprint, meter: &Meter, counter: impl FnOnce(Micros) -> Counter) {
+        self.with_shard(key, self.timeline.now(), |shard| {
+            let counter = counter(shard.now);
+            shard.take_back(shortened(key));
+            shard.update_counter(shortened(key), marks_for(meter), |_| ((), Some(counter), false));
+        });
+    }
+
+    /// Lets `update` change the set, tracker or receipt under `key`, and tells it the table's time.
+    pub fn update<R>(&self, key: Fingerprint, update: impl FnOnce(&mut State, Micros) -> (R, Effect)) -> R {
+        self.with_shard(key, self.timeline.now(), |shard| {
+            let now = shard.now;
+            shard.update_object(shortened(key), 0, |state| update(state, now))
+        })
+    }
+
     /// Runs `work` on the shard of `key`, with room for one new counter.
     #[inline]
     pub(super) fn with_shard<R>(&self, key: Fingerprint, now: Micros, work: impl FnOnce(&mut Shard) -> R) -> R {

@@ -20,7 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use headgate_core::time::Micros;
-use headgate_core::{Fingerprint, Fingerprinter, Group, Meter, Outcome, Reading, Secret, Shape};
+use headgate_core::{Fingerprint, Fingerprinter, Group, Meter, Outcome, Reading, Shape};
 pub use paces::PreparedMeter;
 use parking_lot::Mutex;
 pub(crate) use table::Table;
@@ -29,7 +29,7 @@ use self::housekeeping::Housekeeper;
 use crate::clock::Timeline;
 use crate::journal::{self, Journal, Saved};
 use crate::ticker::Ticker;
-use crate::{Clock, DataDir, StoreError};
+use crate::{Clock, DataDir, StoreError, random_bytes};
 
 /// The smallest `max_memory`.
 pub const MIN_MEMORY: u64 = 1 << 20;
@@ -76,7 +76,7 @@ impl MemoryStore {
     pub fn open(options: MemoryOptions) -> Result<Self, StoreError> {
         let saved = options.data_dir.map(Saved::find).transpose()?;
         let header = saved.as_ref().and_then(Saved::header);
-        let secret = header.map_or_else(new_secret, |header| Ok(header.secret))?;
+        let secret = header.map_or_else(random_bytes, |header| Ok(header.secret))?;
         let timeline = Timeline::new(options.clock, header.map(|header| header.moment).unwrap_or_default());
         let max_memory = usize::try_from(options.max_memory.max(MIN_MEMORY)).unwrap_or(usize::MAX);
         let table = Arc::new(Table::new(max_memory, timeline)?);
@@ -110,17 +110,35 @@ impl MemoryStore {
         self.table.timeline.unix_offset()
     }
 
-    /// Starts fetching the counters of a group, which is about to be applied.
+    /// Applies `group`.
     #[inline]
-    pub fn prefetch_group(&self, group: &Group) {
+    pub fn apply(&self, group: &Group) -> Outcome {
+        self.prefetch(group);
+        self.table.apply(group, self.now())
+    }
+
+    /// Applies `groups` in order, and hands `answer` the outcome of each.
+    #[inline]
+    pub fn apply_all<'a>(&self, groups: impl Iterator<Item = &'a Group> + Clone, mut answer: impl FnMut(Outcome)) {
+        /// Far enough ahead to hide a cache miss.
+        const PREFETCH_DISTANCE: usize = 16;
+        let mut upcoming = groups.clone().map(|group| self.prefetch(group));
+        upcoming.by_ref().take(PREFETCH_DISTANCE).for_each(drop);
+        let now = self.now();
+        for group in groups {
+            upcoming.next();
+            answer(self.table.apply(group, now));
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, group: &Group) {
         let counters = group.steps.iter().filter(|step| matches!(step.shape, Shape::Counter(_)));
         counters.for_each(|step| _ = self.table.prefetch(step.key));
     }
 
-    /// Applies `group`. `now` is a recent reading of [`MemoryStore::now`], which a batch may share.
-    #[inline]
-    pub fn apply(&self, group: &Group, now: Micros) -> Outcome {
-        self.table.apply(group, now)
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
     }
 
     /// Makes `meter` ready for [`MemoryStore::check_counter`] on this store.
@@ -174,10 +192,4 @@ impl fmt::Debug for MemoryStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MemoryStore").field("stats", &self.stats()).finish_non_exhaustive()
     }
-}
-
-fn new_secret() -> Result<Secret, StoreError> {
-    let mut secret = [0; size_of::<Secret>()];
-    getrandom::fill(&mut secret).map_err(std::io::Error::other).map_err(StoreError::system("get random bytes"))?;
-    Ok(secret)
 }

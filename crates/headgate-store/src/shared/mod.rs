@@ -1,3 +1,146 @@
-//! Stores that several processes share.
+//! Stores that several processes share: everything about them but the database's own part, which is a [`Backend`].
 
 pub mod backend;
+mod batch;
+mod batcher;
+mod debts;
+mod driver;
+mod fallback;
+mod flow;
+mod link;
+mod local;
+mod plan;
+mod recovery;
+mod url;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use driver::block_on;
+use headgate_core::time::Micros;
+use headgate_core::{Group, OnStoreError};
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
+pub use url::backend_for;
+
+use self::backend::{Backend, Failure, Request};
+use self::batcher::{Batcher, abandoned};
+use self::debts::Debts;
+use self::driver::Driver;
+use self::link::Link;
+use self::local::Local;
+use crate::{Answer, MemoryOptions, MemoryStore, Nonces, StoreError};
+
+/// Connecting for the first time may also set the database up.
+const LEAST_TIME_TO_GET_READY: Duration = Duration::from_secs(5);
+
+/// How to open a [`SharedStore`].
+#[derive(Clone, Debug)]
+pub struct SharedOptions {
+    /// The deadline of each call.
+    pub timeout: Duration,
+    /// What to answer in an outage, for limits that make no choice of their own. With `None` the caller gets an error.
+    pub on_store_error: Option<OnStoreError>,
+    /// For this node's part. A custom clock also replaces the database's.
+    pub memory: MemoryOptions,
+}
+
+/// Counts in a database.
+pub struct SharedStore {
+    shared: Arc<Shared>,
+    /// Each task that nobody awaits holds it for reading, so that closing can wait for them all.
+    unawaited: Arc<RwLock<()>>,
+    driver: Driver,
+}
+
+/// What callers and background tasks have in common.
+struct Shared {
+    batcher: Arc<Batcher>,
+    local: Local,
+    on_store_error: Option<OnStoreError>,
+    debts: Mutex<Debts>,
+    /// Payments that have been drawn up and not yet answered.
+    unpaid: tokio::sync::Mutex<VecDeque<Request>>,
+    nonces: Nonces,
+}
+
+impl SharedStore {
+    /// Opens a store. It connects when it is first used.
+    pub fn open(backend: Box<dyn Backend>, options: SharedOptions) -> Result<Self, StoreError> {
+        let driver = Driver::new()?;
+        let link = Link::new(backend, options.timeout, options.memory.clock.clone());
+        let shared = Arc::new(Shared {
+            batcher: Arc::new(Batcher::new(link, driver.handle.clone())),
+            on_store_error: options.on_store_error,
+            debts: Mutex::new(Debts::new(options.memory.max_memory)),
+            local: Local::new(MemoryStore::open(options.memory)?),
+            unpaid: Default::default(),
+            nonces: Nonces::new()?,
+        });
+        driver.handle.spawn(recovery::every_second(Arc::downgrade(&shared), Shared::watch));
+        driver.handle.spawn(recovery::every_second(Arc::downgrade(&shared), Shared::purge));
+        Ok(Self { shared, unawaited: Arc::default(), driver })
+    }
+
+    pub(crate) fn now(&self) -> Micros {
+        self.shared.local.now()
+    }
+
+    pub(crate) fn memory(&self) -> &Arc<MemoryStore> {
+        &self.shared.local.memory
+    }
+
+    pub(crate) async fn apply(&self, group: &Group) -> Result<Answer, StoreError> {
+        self.shared.apply(group).await
+    }
+
+    pub(crate) async fn apply_all(&self, groups: &[&Group]) -> Result<Vec<Answer>, StoreError> {
+        self.shared.apply_all(groups).await
+    }
+
+    pub(crate) async fn ready(&self) -> Result<(), StoreError> {
+        self.drive(|shared| async move {
+            let link = &shared.batcher.link;
+            shared.local.synchronize(link.probe(link.timeout.max(LEAST_TIME_TO_GET_READY)).await?);
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn close(&self) -> Result<(), StoreError> {
+        drop(self.unawaited.write().await);
+        self.drive(|shared| async move {
+            let owes = !shared.debts.lock().is_empty() || !shared.unpaid.lock().await.is_empty();
+            if owes { shared.recover().await } else { Ok(()) }
+        })
+        .await
+    }
+
+    /// Runs `task` to its end even if nobody awaits it. Closing the store waits for it.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> tokio::task::JoinHandle<T> {
+        let unawaited = self.unawaited.clone().try_read_owned();
+        self.driver.handle.spawn(async move {
+            let _unawaited = unawaited;
+            task.await
+        })
+    }
+
+    /// Runs `task` where the connections live.
+    async fn drive<Task>(&self, task: impl FnOnce(Arc<Shared>) -> Task) -> Result<(), StoreError>
+    where
+        Task: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        Ok(self.driver.handle.spawn(task(self.shared.clone())).await.unwrap_or_else(|_| Err(abandoned()))?)
+    }
+}
+
+impl fmt::Debug for SharedStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedStore").field("outage", &self.shared.batcher.link.outage()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! A backend with deadlines, and whether it is in reach.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use headgate_core::time::Micros;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::backend::{Backend, Batch, Failure, Reply, Request};
+use crate::Clock;
+
+pub(super) struct Link {
+    pub backend: Box<dyn Backend>,
+    pub timeout: Duration,
+    pub clock: Clock,
+    is_down: AtomicBool,
+    /// Why it is down.
+    outage: Mutex<Option<Arc<str>>>,
+}
+
+/// What became of a batch.
+pub(super) enum Sent {
+    Answered(Vec<Result<Reply, Failure>>),
+    /// The deadline passed, so it may have been applied. The failure is `Busy` if the database is otherwise working.
+    Unanswered(Failure),
+}
+
+impl Link {
+    pub fn new(backend: Box<dyn Backend>, timeout: Duration, clock: Clock) -> Self {
+        Self { backend, timeout, clock, is_down: AtomicBool::new(false), outage: Mutex::new(None) }
+    }
+
+    /// The last part of a call's time. Nothing is sent in it, and it is used to find out why there is no answer yet.
+    pub fn last_stretch(&self) -> Duration {
+        self.timeout / 4
+    }
+
+    pub async fn send(&self, requests: &[Request], deadline: Instant) -> Sent {
+        let batch = Batch { requests, now: self.clock.custom_time(), patience: self.timeout / 10 };
+        let mut answer = self.backend.apply(batch);
+        if let Ok(replies) = timeout_at(deadline - self.last_stretch(), &mut answer).await {
+            return Sent::Answered(replies);
+        }
+        // A batch can be slow because of locks or load, and that must not pass for an outage, which may fail open.
+        let mut verdict = pin!(async {
+            let limit = deadline.saturating_duration_since(Instant::now()).max(self.last_stretch() / 2);
+            let probed = self.probe(limit).await;
+            tokio::time::sleep_until(deadline).await;
+            match probed {
+                Ok(_) | Err(Failure::Busy) => Failure::Busy,
+                Err(_) => silence(self.timeout),
+            }
+        });
+        tokio::select! {
+            biased;
+            replies = answer => Sent::Answered(replies),
+            failure = &mut verdict => Sent::Unanswered(failure),
+        }
+    }
+
+    /// Gives the store's time.
+    pub async fn probe(&self, limit: Duration) -> Result<Micros, Failure> {
+        let time = timeout(limit, self.backend.probe()).await.unwrap_or_else(|_| Err(silence(limit)))?;
+        Ok(self.clock.custom_time().unwrap_or(time))
+    }
+
+    /// The failure that began the present outage, if there is one.
+    #[inline]
+    pub fn outage(&self) -> Option<Failure> {
+        self.is_down.load(Relaxed).then(|| self.outage.lock().clone().map(Failure::Unavailable)).flatten()
+    }
+
+    pub fn mark_down(&self, cause: &Arc<str>) {
+        let mut outage = self.outage.lock();
+        self.is_down.store(true, Relaxed);
+        if outage.replace(cause.clone()).is_none() {
+            tracing::error!(%cause, "the store is out of reach; it is tried again every second");
+        }
+    }
+
+    pub fn mark_up(&self) {
+        let mut outage = self.outage.lock();
+        self.is_down.store(false, Relaxed);
+        if outage.take().is_some() {
+            tracing::info!("the store is back");
+        }
+    }
+}
+
+fn silence(waited: Duration) -> Failure {
+    Failure::Unavailable(format!("no answer within {waited:?}").into())
+}

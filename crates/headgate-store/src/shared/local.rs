@@ -1,0 +1,90 @@
+//! This node's part of a shared store: its latency trackers, and the last counts that it saw.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use headgate_core::time::{MILLISECOND, Micros};
+use headgate_core::{Counter, Effect, Fingerprint, Group, Meter, Outcome, Receipt, Shape, Step, WindowEnd};
+
+use super::plan::Seen;
+use crate::MemoryStore;
+
+/// A reply is late by the time it is read, so smaller differences say nothing about the clocks.
+const SKEW_TOLERANCE: Micros = 50 * MILLISECOND;
+
+/// A memory store that takes and gives the database's keys and times.
+pub(super) struct Local {
+    pub memory: Arc<MemoryStore>,
+    /// What to add to the memory store's clock to get the database's, in whole milliseconds.
+    skew: AtomicI64,
+}
+
+impl Local {
+    pub fn new(memory: MemoryStore) -> Self {
+        Self { memory: Arc::new(memory), skew: AtomicI64::new(0) }
+    }
+
+    /// The time on the database's clock.
+    pub fn now(&self) -> Micros {
+        self.memory.now().saturating_add_signed(self.skew.load(Relaxed))
+    }
+
+    /// Notes a time that the database has just given.
+    pub fn synchronize(&self, database_time: Micros) {
+        let skew = database_time as i64 - self.memory.now() as i64;
+        if skew.abs_diff(self.skew.load(Relaxed)) > SKEW_TOLERANCE {
+            self.skew.store(skew - skew % MILLISECOND as i64, Relaxed);
+        }
+    }
+
+    pub fn apply(&self, mut group: Group) -> Outcome {
+        let skew = self.skew.load(Relaxed);
+        group.charged_at = group.charged_at.saturating_add_signed(-skew);
+        group.receipt = group.receipt.map(|receipt| Receipt { key: self.key(receipt.key), ..receipt });
+        group.steps.iter_mut().for_each(|step| self.localize(step, skew));
+        let outcome = self.memory.apply(&group);
+        Outcome { at: outcome.at.saturating_add_signed(skew), ..outcome }
+    }
+
+    /// Whether a request with this receipt has been applied here.
+    pub fn remembers(&self, receipt: Receipt) -> bool {
+        self.memory.table().update(self.key(receipt.key), |state, _| (state.expires() > 0, Effect::default()))
+    }
+
+    /// Copies what the database said of `step`.
+    pub fn mirror(&self, step: &Step, seen: Seen) {
+        let table = self.memory.table();
+        match (&step.shape, seen) {
+            (Shape::Counter(meter), Seen::Counter { counter, now: then }) => {
+                table.overwrite_counter(self.key(step.key), meter, |now| {
+                    // By how long ago and how long yet, which holds whatever the two clocks say.
+                    let at = now.saturating_sub(then.saturating_sub(counter.at));
+                    Counter { at, expires: now + counter.expires.saturating_sub(then), ..counter }
+                });
+            }
+            (Shape::Set(shape), Seen::Set { reading, is_charged }) => {
+                let mut step = step.clone();
+                self.localize(&mut step, 0);
+                table.update(step.key, |state, now| {
+                    shape.mirror(state.set(), &step, &reading, is_charged, now);
+                    ((), Effect { changed: true, refused: reading.must_wait() })
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn localize(&self, step: &mut Step, skew: i64) {
+        step.key = self.key(step.key);
+        step.members.iter_mut().for_each(|member| member.id = self.key(member.id));
+        if let Shape::Counter(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) = &mut step.shape {
+            *boundaries = boundaries.shifted(-skew);
+        }
+    }
+
+    /// Anybody can work out a shared store's fingerprints, and could aim many at one place in a table.
+    fn key(&self, shared: Fingerprint) -> Fingerprint {
+        self.memory.fingerprints().rekey(shared)
+    }
+}

@@ -1,0 +1,100 @@
+//! A shared store's work in the background: probing in an outage, paying back after one, and purging.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use headgate_core::time::{HOUR, Micros};
+use headgate_core::{Group, Operation, Receipt, Step};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::Shared;
+use super::backend::Failure;
+use super::batcher::how_many_fit;
+use super::plan::Plan;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A payment that went unanswered is sent again after the next outage, which may be long.
+const PAYMENT_RECEIPT_TTL: Micros = HOUR;
+/// Charges share a receipt, so that paying back does not double the keys in the database.
+const CHARGES_PER_PAYMENT: usize = 32;
+
+/// Calls `work` every second, for as long as the store lives.
+pub(super) async fn every_second<Work: Future<Output = ()>>(store: Weak<Shared>, work: fn(Arc<Shared>) -> Work) {
+    let mut ticks = interval(INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks.tick().await;
+    loop {
+        ticks.tick().await;
+        match store.upgrade() {
+            Some(store) => work(store).await,
+            None => return,
+        }
+    }
+}
+
+impl Shared {
+    pub(super) async fn watch(self: Arc<Self>) {
+        // Whatever goes wrong is logged as an outage, and tried again.
+        _ = self.recover().await;
+    }
+
+    /// Ends an outage if the database answers, and pays what is owed.
+    pub(super) async fn recover(&self) -> Result<(), Failure> {
+        let link = &self.batcher.link;
+        if link.outage().is_some() {
+            self.local.synchronize(link.probe(link.timeout).await?);
+            // Before checks return to the database, or they would find spent keys unspent.
+            match self.pay_back().await {
+                Ok(()) | Err(Failure::Busy) => link.mark_up(),
+                Err(failure) => return Err(failure),
+            }
+        }
+        self.pay_back().await
+    }
+
+    pub(super) async fn purge(self: Arc<Self>) {
+        /// Long enough for any small step, so that only a silent connection meets it.
+        const LIMIT: Duration = Duration::from_secs(30);
+        let link = &self.batcher.link;
+        if link.outage().is_none()
+            && let Ok(Err(Failure::Unavailable(cause))) =
+                timeout(LIMIT, link.backend.purge(link.clock.custom_time())).await
+        {
+            tracing::debug!(%cause, "expired keys were not purged");
+        }
+    }
+
+    /// Sends what is owed. What gets no answer is kept: charges have receipts, and members are safe to send twice.
+    async fn pay_back(&self) -> Result<(), Failure> {
+        let mut unpaid = self.unpaid.lock().await;
+        if unpaid.is_empty() && self.debts.lock().is_empty() {
+            return Ok(());
+        }
+        let debts = self.debts.lock().take();
+        let still_used = |step: &Step| self.local.apply(Group::new(Operation::Peek, [step.clone()])).readings[0].used;
+        let (charges, members): (Vec<_>, Vec<_>) =
+            debts.into_payments(self.local.now(), still_used).partition(|group| group.operation == Operation::Settle);
+        let charges = charges.chunks(CHARGES_PER_PAYMENT).map(|charges| Group {
+            receipt: Some(Receipt { key: self.nonces.next().into(), ttl: PAYMENT_RECEIPT_TTL }),
+            ..Group::new(Operation::Settle, charges.iter().flat_map(|charge| charge.steps.clone()))
+        });
+        unpaid.extend(charges.chain(members).map(|group| Plan::new(&group, []).1));
+
+        let mut left = unpaid.len();
+        while left > 0 {
+            let count = how_many_fit(unpaid.iter().take(left).map(|request| &request.group));
+            let mut tickets = Vec::new();
+            self.batcher.submit(unpaid.iter().take(count).cloned(), |ticket| tickets.push(ticket));
+            left -= count;
+            for ticket in tickets {
+                match ticket.reply().await {
+                    Ok(_) => _ = unpaid.pop_front(),
+                    // One locked key must not hold up the rest.
+                    Err(Failure::Busy) => unpaid.rotate_left(1),
+                    Err(failure) => return Err(failure),
+                }
+            }
+        }
+        if unpaid.is_empty() { Ok(()) } else { Err(Failure::Busy) }
+    }
+}
