@@ -1,0 +1,53 @@
+//! What every store must do.
+
+pub mod counting;
+pub mod operations;
+pub mod racing;
+
+/// Runs the conformance suite and the differential test. `$url` gives the URL of a new, empty store each time.
+macro_rules! conformance_suite {
+    ($url:expr) => {
+        tests_of! { crate::conformance::counting, crate::support::Rig::open(&$url).await;
+            an_idle_bucket_holds_exactly_its_burst
+            a_count_of_zero_refuses_everything
+            a_cost_that_can_never_fit_has_no_wait
+            waiting_retry_after_is_just_enough
+            a_huge_rate_idle_for_years_is_full
+            huge_counts_stay_exact
+            rounding_does_not_add_up_over_a_day
+            a_clock_that_steps_back_gives_nothing_and_locks_nobody_out
+            a_window_of_thirty_days_lasts_thirty_days
+            calendar_windows_follow_the_clock
+            a_sliding_limit_is_never_early_and_at_most_a_slice_late
+            a_raised_rate_refills_at_once
+            a_lowered_rate_outlasts_its_old_refill
+            a_named_limit_keeps_its_counts_unless_its_kind_changes
+            a_shadow_limit_refuses_nobody
+            names_and_keys_never_run_together
+            odd_and_long_keys_work
+            inline_limits_are_one_however_spelled
+        }
+        tests_of! { crate::conformance::operations, crate::support::Rig::open(&$url).await;
+            a_check_is_all_or_nothing
+            the_same_limit_twice_adds_up
+            sixty_four_limits_are_one_check
+            a_batch_is_decided_in_order
+            a_mistake_charges_nothing
+            a_refund_never_credits_a_later_window
+            a_refund_stops_at_full_and_an_overrun_goes_into_debt
+            concurrent_slots_are_held_renewed_and_freed
+            a_full_set_keeps_known_members_flowing
+            a_latency_guard_probes_and_clears
+            a_probe_is_kept_when_another_limit_refuses
+            an_id_takes_effect_once
+            a_hold_is_renewed_and_released
+            a_handle_shares_counts_and_follows_changes
+        }
+        tests_of! { crate::conformance::racing, crate::support::Rig::open(&$url).await;
+            callers_on_a_new_key_get_exactly_the_limit
+            opposite_orders_do_not_deadlock
+            one_id_on_several_replicas_is_one_charge
+        }
+        tests_of! { crate::differential, crate::support::Rig::open(&$url).await; every_answer_matches_the_model }
+    };
+}

@@ -1,0 +1,12 @@
+//! The library's tests, in one binary because linking takes longer than running them.
+
+#[macro_use]
+mod support;
+#[macro_use]
+mod conformance;
+#[macro_use]
+mod outages;
+
+mod differential;
+mod memory;
+mod model;

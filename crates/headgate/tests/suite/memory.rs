@@ -1,0 +1,8 @@
+//! The memory store.
+
+conformance_suite!("memory");
+
+#[tokio::test]
+async fn many_more_runs_match_the_model() {
+    crate::differential::run(&crate::support::Rig::open("memory").await, 30..600).await;
+}

@@ -1,0 +1,178 @@
+//! What a limiter does while its database is killed or frozen, and when it returns. These run on the real clock.
+
+#![allow(dead_code, unused_macros, reason = "only a build with a shared store uses them")]
+
+use std::time::{Duration, Instant};
+
+use headgate::{Check, Entry, Error, Limiter, OnStoreError, Reason, StoreError};
+use headgate_testbed::Database;
+
+use crate::support::*;
+
+/// Runs the outage tests. `$database` starts a [`Database`] of its own each time.
+macro_rules! outage_suite {
+    ($database:expr) => {
+        tests_of! { crate::outages, &mut $database;
+            a_killed_store_is_an_error_until_it_returns
+            a_frozen_store_ends_calls_at_their_deadline
+            each_choice_is_followed_and_marked
+            the_local_fallback_keeps_spent_keys_spent_and_pays_back
+            no_load_gets_past_the_limit_through_a_kill_and_a_freeze
+        }
+    };
+}
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+async fn open(url: &str, choice: Option<OnStoreError>) -> Limiter {
+    let builder = Limiter::builder().store(url).store_timeout(TIMEOUT);
+    let limiter = choice.into_iter().fold(builder, |builder, choice| builder.on_store_error(choice)).build().unwrap();
+    limiter.ready().await.unwrap();
+    limiter
+}
+
+/// Waits until the database itself answers, and gives what it says `entry` has used.
+async fn used_once_back(limiter: &Limiter, entry: &Entry<'_>) -> u64 {
+    let started = Instant::now();
+    loop {
+        match limiter.peek(&Check::new(entry.clone())).await {
+            Ok(decision) if !decision.degraded() && decision.reason() != Some(Reason::Busy) => {
+                return decision.limits()[0].used();
+            }
+            other => assert!(started.elapsed() < secs(60), "the store did not come back: {other:?}"),
+        }
+        tokio::time::sleep(ms(50)).await;
+    }
+}
+
+fn is_outage<T>(result: &Result<T, Error>) -> bool {
+    matches!(result, Err(Error::Store(error)) if matches!(**error, StoreError::Unavailable(_)))
+}
+
+pub async fn a_killed_store_is_an_error_until_it_returns(database: &mut impl Database) {
+    let limiter = open(&database.new_store(), None).await;
+    let check = Check::new(inline("window=5/h"));
+    assert_eq!(admitted(&limiter, &check, 2).await, 2);
+    database.kill();
+    assert!(is_outage(&limiter.check(&check).await));
+    assert!(is_outage(&limiter.reset(&check).await));
+    assert!(limiter.check(&Check::new(inline("size=1KiB"))).await.unwrap().allowed(), "a size needs no store");
+    database.restart();
+    assert_eq!(used_once_back(&limiter, &check.entries[0]).await, 2);
+    assert_eq!(admitted(&limiter, &check, 5).await, 3);
+}
+
+pub async fn a_frozen_store_ends_calls_at_their_deadline(database: &mut impl Database) {
+    let url = database.new_store();
+    let limiter = open(&url, None).await;
+    let check = Check::new(inline("window=500/h"));
+    assert_eq!(admitted(&limiter, &check, 1).await, 1);
+    database.freeze();
+    let started = Instant::now();
+    assert!(is_outage(&limiter.check(&check).await));
+    assert!(started.elapsed() >= TIMEOUT && started.elapsed() < TIMEOUT * 2);
+    // Later calls bypass the store, so they are ready when they are first polled.
+    for _ in 0..100 {
+        assert!(is_outage(&tokio::time::timeout(Duration::ZERO, limiter.check(&check)).await.unwrap()));
+    }
+    let latecomer = Limiter::builder().store(&url).store_timeout(ms(200)).build().unwrap();
+    assert!(is_outage(&latecomer.check(&Check::new(inline("1/s"))).await));
+    database.thaw();
+    let used = used_once_back(&limiter, &check.entries[0]).await;
+    assert!(used <= 2, "only the check that went unanswered may have been charged, but {used} were");
+}
+
+pub async fn each_choice_is_followed_and_marked(database: &mut impl Database) {
+    let url = database.new_store();
+    let (denying, allowing) = (open(&url, Some(OnStoreError::Deny)).await, open(&url, Some(OnStoreError::Allow)).await);
+    database.kill();
+    let answer = async |limiter: &Limiter, check: Check<'_>| {
+        let decision = limiter.check(&check).await.unwrap();
+        assert!(decision.degraded());
+        decision.reason()
+    };
+    for _ in 0..3 {
+        assert_eq!(answer(&denying, all([inline("1/h")])).await, Some(Reason::Unavailable));
+        assert_eq!(answer(&allowing, all([inline("1/h")])).await, None);
+    }
+    assert_eq!(answer(&denying, all([inline("1/h on_store_error=allow")])).await, None);
+    assert_eq!(answer(&denying, all([inline("1/h shadow=true")])).await, None);
+    assert_eq!(
+        answer(&allowing, all([inline("1/h"), inline("2/h on_store_error=deny")])).await,
+        Some(Reason::Unavailable)
+    );
+    assert_eq!(answer(&allowing, all([inline("1/h"), inline("size=1").cost(2)])).await, Some(Reason::TooLarge));
+    let local = all([inline("1/h"), inline("1/d on_store_error=local")]);
+    assert_eq!((answer(&allowing, local.clone()).await, answer(&allowing, local).await), (None, Some(Reason::Limit)));
+}
+
+pub async fn the_local_fallback_keeps_spent_keys_spent_and_pays_back(database: &mut impl Database) {
+    let url = database.new_store();
+    let (limiter, other) = (open(&url, Some(OnStoreError::Local)).await, open(&url, None).await);
+    let kinds = ["10/d", "window=10/d", "sliding=10/d", "concurrent=10 ttl=1h"];
+    let series = |name| Check::new(inline("distinct=3").member(name));
+    for text in kinds {
+        assert_eq!(admitted(&other, &all([inline(text).key("spent").cost(10), inline(text).cost(3)]), 1).await, 1);
+        assert_eq!(admitted(&limiter, &all([inline(text).key("spent")]), 1).await, 0);
+        assert_eq!(admitted(&limiter, &all([inline(text)]), 3).await, 3);
+    }
+    assert_eq!(admitted(&other, &series("theirs"), 1).await + admitted(&limiter, &series("known"), 1).await, 2);
+
+    database.kill();
+    for text in kinds {
+        assert_eq!(admitted(&limiter, &all([inline(text).key("spent")]), 3).await, 0, "{text}");
+        assert_eq!(admitted(&limiter, &all([inline(text)]), 9).await, 4, "{text}");
+        assert_eq!(admitted(&limiter, &all([inline(text).key("new").cost(2)]).id("once"), 3).await, 3, "{text}");
+    }
+    for (name, passes) in [("new", 1), ("newer", 0), ("known", 1)] {
+        assert_eq!(admitted(&limiter, &series(name), 1).await, passes, "{name}");
+    }
+
+    database.restart();
+    assert_eq!(used_once_back(&limiter, &series("new").entries[0]).await, 3);
+    for text in kinds {
+        assert_eq!(used_once_back(&other, &inline(text)).await, 10, "{text}");
+        assert_eq!(used_once_back(&other, &inline(text).key("new")).await, 2, "{text}");
+    }
+}
+
+pub async fn no_load_gets_past_the_limit_through_a_kill_and_a_freeze(database: &mut impl Database) {
+    const CALLERS: u64 = 16;
+    let limiter = open(&database.new_store(), Some(OnStoreError::Local)).await;
+    let (spent, counted) = (inline("window=50/h"), inline("window=1_000_000_000/h"));
+    let (stop, stopped) = tokio::sync::watch::channel(false);
+    let callers = [(); CALLERS as usize].map(|()| {
+        let (limiter, stopped, checks) =
+            (limiter.clone(), stopped.clone(), [all([spent.clone()]), all([counted.clone()])]);
+        tokio::spawn(async move {
+            let mut totals = [0, 0];
+            while !*stopped.borrow() {
+                for (total, check) in totals.iter_mut().zip(&checks) {
+                    *total += admitted(&limiter, check, 1).await as u64;
+                }
+                tokio::time::sleep(ms(2)).await;
+            }
+            totals
+        })
+    });
+    while used_once_back(&limiter, &counted).await < 200 {}
+    database.kill();
+    tokio::time::sleep(ms(300)).await;
+    database.restart();
+    used_once_back(&limiter, &counted).await;
+    database.freeze();
+    tokio::time::sleep(TIMEOUT + ms(500)).await;
+    database.thaw();
+    used_once_back(&limiter, &counted).await;
+    stop.send(true).unwrap();
+
+    let mut totals = [0, 0];
+    for caller in callers {
+        totals.iter_mut().zip(caller.await.unwrap()).for_each(|(total, more)| *total += more);
+    }
+    limiter.close().await.unwrap();
+    assert_eq!(totals[0], 50);
+    // A check that was in flight when the store fell silent may have been charged there, and then paid back as well.
+    let used = used_once_back(&limiter, &counted).await;
+    assert!((totals[1]..=totals[1] + 2 * CALLERS).contains(&used), "{used} charged for {} admitted", totals[1]);
+}
