@@ -6,7 +6,7 @@ use std::time::Duration;
 use headgate_core::time::{DAY, MILLISECOND, MINUTE, micros};
 use headgate_core::{Invalid, Limit, OnStoreError};
 use headgate_store::shared::backend::Backend;
-use headgate_store::shared::{SharedOptions, SharedStore, backend_for};
+use headgate_store::shared::{SharedOptions, SharedStore, backend_for_store};
 use headgate_store::{Clock, DataDir, MIN_MEMORY, MemoryOptions, MemoryStore, Store, StoreError};
 
 use crate::{Error, Limiter, Limits};
@@ -68,8 +68,7 @@ impl Builder {
     /// The limiter connects when it is first used, or at [`Limiter::ready`]. Its connections run on the multi-threaded
     /// Tokio runtime that it is built in, or else on a thread of its own.
     pub fn store(self, url: &str) -> Self {
-        let is_memory = url.trim().eq_ignore_ascii_case("memory");
-        Self { backend: (!is_memory).then(|| backend_for(url)).transpose(), ..self }
+        Self { backend: backend_for_store(url), ..self }
     }
 
     /// The deadline of each call to a shared store: 1 s unless set, and from 1 ms to a minute.

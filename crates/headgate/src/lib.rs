@@ -42,3 +42,9 @@ pub use hold::Hold;
 pub use limiter::Limiter;
 pub use limits::Limits;
 pub use verdict::Verdict;
+
+/// Runs the Rust examples of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

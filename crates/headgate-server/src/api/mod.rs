@@ -79,8 +79,8 @@ impl Api {
                 let decisions = self.limiter.check_batch(&checks).await?;
                 Ok((StatusCode::OK, answer::batch(&checks, &decisions)))
             }
-            Route::Health => Ok(done()),
-            Route::Ready => Ok(self.limiter.ready().await.map(|()| done())?),
+            // Nothing is served until the store has answered once. In an outage after that, the fallback answers.
+            Route::Health | Route::Ready => Ok(done()),
             Route::OpenApi => Ok((StatusCode::OK, Bytes::from_static(OPENAPI))),
         }
     }

@@ -36,6 +36,7 @@ async fn serve(Config { file, server, limits, .. }: Config, reloader: Reloader) 
         listener::bind(server.http).with_context(|| format!("server.http: cannot listen on {}", server.http))?;
     let address = listener.local_addr()?;
     let limiter = open_limiter(&server, limits)?;
+    limiter.ready().await.context("server.store")?;
     let reloaded = limiter.clone();
     let reload = reloader.watch(move |config| reloaded.set_limits(config.limits))?;
 
@@ -75,6 +76,8 @@ async fn serve(Config { file, server, limits, .. }: Config, reloader: Reloader) 
 
 fn open_limiter(server: &ServerSettings, limits: Limits) -> Result<Limiter, headgate::Error> {
     let builder = Limiter::builder().limits(limits).shadow(server.shadow).dedup_ttl(server.dedup_ttl);
+    let builder =
+        builder.store(&server.store.0).store_timeout(server.store_timeout).on_store_error(server.on_store_error);
     builder.max_memory(server.max_memory).data_dir(&server.data_dir).build()
 }
 

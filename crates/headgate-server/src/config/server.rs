@@ -1,5 +1,6 @@
 //! The `[server]` section, which is read once, at the start.
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
@@ -7,7 +8,8 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use headgate_core::{Invalid, amount, quoted};
+use headgate_core::time::{DAY, MINUTE, Micros};
+use headgate_core::{Invalid, OnStoreError, amount, quoted};
 use tracing::level_filters::LevelFilter;
 
 use super::fault::Fault;
@@ -42,7 +44,9 @@ macro_rules! server_settings {
 
 server_settings! {
     http: SocketAddr = (Ipv4Addr::LOCALHOST, 7600).into(), address;
-    store: Store = Store::Memory, store;
+    store: Secret = Secret("memory".into()), store;
+    store_timeout: Duration = Duration::from_secs(1), |text| span_up_to(text, MINUTE);
+    on_store_error: OnStoreError = OnStoreError::Local, str::parse;
     data_dir: PathBuf = "headgate-data".into(), directory;
     max_memory: u64 = 1024 * MIB, |text| bytes_from(text, MIB);
     dedup_ttl: Duration = Duration::from_secs(10), span;
@@ -65,15 +69,22 @@ const LOG_LEVELS: [(&str, LevelFilter); 4] = [
     ("debug", LevelFilter::DEBUG),
 ];
 
-/// Where the counts live.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Store {
-    Memory,
+/// Text that is, or may hold, a password.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
 }
 
-fn store(text: &str) -> Result<Store, Invalid> {
-    // The message leaves the value out, since a URL may hold a password.
-    choice(text, &[("memory", Store::Memory)]).map_err(|_| Invalid::new("must be \"memory\""))
+fn store(text: &str) -> Result<Secret, Invalid> {
+    match headgate_store::shared::backend_for_store(text) {
+        Ok(_) => Ok(Secret(text.trim().into())),
+        Err(headgate::StoreError::Url(problem)) => Err(Invalid::new(problem)),
+        Err(error) => Err(Invalid::new(error.to_string())),
+    }
 }
 
 fn address(text: &str) -> Result<SocketAddr, Invalid> {
@@ -93,9 +104,13 @@ fn directory(text: &str) -> Result<PathBuf, Invalid> {
 }
 
 fn span(text: &str) -> Result<Duration, Invalid> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(86_400);
+    span_up_to(text, DAY)
+}
+
+fn span_up_to(text: &str, most: Micros) -> Result<Duration, Invalid> {
+    let allowed = Duration::from_millis(1)..=Duration::from_micros(most);
     let span = Some(amount::duration(text)?).filter(|span| allowed.contains(span));
-    span.ok_or_else(|| Invalid::new(format!("{} must be from 1ms to 1d", quoted(text))))
+    span.ok_or_else(|| Invalid::new(format!("{} must be from 1ms to {}", quoted(text), amount::format_duration(most))))
 }
 
 fn bytes_from(text: &str, least: u64) -> Result<u64, Invalid> {

@@ -3,7 +3,7 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::{Value, json};
 
 use crate::support::{Client, Finished, Home, Server, assert_contains, post_request};
@@ -112,4 +112,29 @@ fn a_damaged_file_is_reported_and_kept() {
     assert_eq!(successor.check(&limits()).status, 200);
     assert_eq!(successor.stop(Signal::TERM), Some(0));
     assert!(files().any(|path| fs::read(path).unwrap() == damaged));
+}
+
+#[test]
+fn a_full_disk_is_logged_and_decisions_go_on() {
+    // A limit on the size of files fails a write part of the way through, as a full disk does, and needs no root.
+    let home = Home::new("");
+    let mut command = home.program("sh");
+    command.args(["-c", "trap '' XFSZ; ulimit -S -f 32; exec headgate serve"]);
+    let mut server = Server::launch(home.into(), command);
+    let entry = |key: usize| json!({"window": "9/h", "key": key.to_string()});
+    for batch in 0..3 {
+        let checks: Vec<_> = (0..1_000).map(|key| json!({"limits": [entry(batch * 1_000 + key)]})).collect();
+        assert_eq!(server.post("/v1/batch", json!({ "checks": checks })).status, 200);
+    }
+    server.await_log("cannot save counts");
+    assert_eq!(server.check(&limits()).status, 200);
+
+    let most = getrlimit(Resource::Fsize).maximum;
+    prlimit(Some(server.pid()), Resource::Fsize, Rlimit { current: most, maximum: most }).unwrap();
+    server.await_log("being saved again");
+    server.stop(Signal::KILL);
+    let successor = server.successor();
+    assert_eq!(used(&successor), [1; 4]);
+    assert!((0..3_000).step_by(50).all(|key| successor.peek(&entry(key))["used"] == 1));
+    assert!(successor.logged("damaged").is_empty());
 }

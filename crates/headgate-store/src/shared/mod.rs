@@ -23,6 +23,7 @@ use headgate_core::time::Micros;
 use headgate_core::{Group, OnStoreError};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
+
 pub use url::backend_for;
 
 use self::backend::{Backend, Failure, Request};
@@ -35,6 +36,11 @@ use crate::{Answer, MemoryOptions, MemoryStore, Nonces, StoreError};
 
 /// Connecting for the first time may also set the database up.
 const LEAST_TIME_TO_GET_READY: Duration = Duration::from_secs(5);
+
+/// The backend that a `store` setting names, or `None` for the memory store. It does not connect yet.
+pub fn backend_for_store(store: &str) -> Result<Option<Box<dyn Backend>>, StoreError> {
+    (!store.trim().eq_ignore_ascii_case("memory")).then(|| url::backend_for(store)).transpose()
+}
 
 /// How to open a [`SharedStore`].
 #[derive(Clone, Debug)]
