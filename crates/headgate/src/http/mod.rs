@@ -1,5 +1,7 @@
 //! Decisions in the terms of HTTP.
 
 mod headers;
+mod refusal;
 
 pub use headers::{retry_after_seconds, write_quota, write_retry_after};
+pub use refusal::Refusal;
