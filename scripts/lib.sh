@@ -6,6 +6,11 @@ require() {
   command -v "$1" >/dev/null || PATH=$PATH:/usr/sbin command -v "$1" >/dev/null || install_package "$2"
 }
 
+# Debian keeps PostgreSQL's server off the PATH.
+require_postgres() {
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || require initdb postgresql
+}
+
 install_package() {
   if ! command -v apt-get >/dev/null; then
     echo "$1 is needed; install it with this system's package manager" >&2

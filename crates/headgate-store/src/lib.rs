@@ -8,6 +8,8 @@ mod data_dir;
 mod error;
 mod journal;
 mod memory;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod random;
 pub mod shared;
 mod store;

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+mod postgres;
 mod process;
 
+pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, free_port, wait_until};
 
 /// A server, or a group of them, that a Headgate store can live in.

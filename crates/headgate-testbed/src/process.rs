@@ -44,6 +44,11 @@ impl Process {
         self.id
     }
 
+    /// Whether the server has not ended. One that has stays a zombie until this is dropped.
+    pub fn is_running(&self) -> bool {
+        fs::read_to_string(format!("/proc/{}/status", self.id)).is_ok_and(|status| !status.contains("(zombie)"))
+    }
+
     /// Sends `signal`, such as `STOP` or `CONT`, to the server and then to its children.
     pub fn signal(&self, signal: &str) {
         let send = |ids: &str| Command::new("sh").arg("-c").arg(format!("kill -{signal} {ids}")).output().unwrap();

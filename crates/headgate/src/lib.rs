@@ -27,6 +27,8 @@ mod hold;
 pub mod http;
 mod limiter;
 mod limits;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod verdict;
 mod wait;
 

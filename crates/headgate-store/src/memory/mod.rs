@@ -2,7 +2,6 @@
 
 mod arena;
 mod cell;
-mod check;
 mod counters;
 mod decide;
 mod evict;

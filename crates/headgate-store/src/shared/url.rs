@@ -10,6 +10,9 @@ pub fn backend_for(url: &str) -> Result<Box<dyn Backend>, StoreError> {
     let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).unwrap_or_default();
     let is_redis = ["redis", "rediss", "valkey", "valkeys"].contains(&scheme.trim_end_matches("+cluster"));
     let feature = match scheme.as_str() {
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => return Ok(Box::new(crate::postgres::PostgresBackend::from_url(url)?)),
+        #[cfg(not(feature = "postgres"))]
         "postgres" | "postgresql" => "postgres",
         _ if is_redis => "redis",
         _ => {

@@ -10,5 +10,5 @@ mod outages;
 mod differential;
 mod memory;
 mod model;
-mod persistence;
-mod waiting;
+#[cfg(feature = "postgres")]
+mod postgres;

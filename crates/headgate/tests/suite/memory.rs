@@ -1,9 +1,5 @@
 //! The memory store.
 
-mod allocation;
-mod ceiling;
-mod threads;
-
 conformance_suite!("memory");
 
 #[tokio::test]

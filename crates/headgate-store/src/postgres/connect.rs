@@ -1,0 +1,83 @@
+//! The pool that the backend makes for itself from a URL.
+
+use std::error::Error as _;
+use std::io;
+use std::time::Duration;
+
+use deadpool_postgres::{Connect, Hook, HookError, Manager, ManagerConfig, Pool, QueueMode};
+use tokio::task::JoinHandle;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Config, Error};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls::{Mode, Tls};
+use crate::shared::backend::Pending;
+
+/// Enough for every lane, a probe for each, and purging. They are opened only as they are needed.
+const MAX_CONNECTIONS: usize = 8;
+/// A firewall may forget an idle connection and tell nobody, and a check sent on it could not be sent again. So one
+/// that has been idle this long is tried first. Purging keeps the connection that is next in line fresher than that.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
+const TRIAL_TIME: Duration = Duration::from_millis(100);
+
+pub(super) fn pool(mut config: Config, tls: Tls) -> Result<Pool, String> {
+    if config.get_application_name().is_none() {
+        config.application_name("headgate");
+    }
+    if config.get_hosts().len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any {
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    }
+    let is_local_socket =
+        config.get_hostaddrs().is_empty() && !config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
+    let (first, second) = match tls.mode {
+        _ if is_local_socket => (SslMode::Disable, None),
+        Mode::Disable => (SslMode::Disable, None),
+        Mode::Allow => (SslMode::Disable, Some(SslMode::Prefer)),
+        Mode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
+        Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
+    };
+    let connector = Connector { first, second, tls: tls.connector()? };
+    let try_if_idle = Hook::async_fn(|client, metrics| {
+        Box::pin(async move {
+            let is_alive = metrics.last_used() < TRUSTED_FOR
+                || matches!(tokio::time::timeout(TRIAL_TIME, client.batch_execute("")).await, Ok(Ok(())));
+            if is_alive { Ok(()) } else { Err(HookError::message("the connection died while idle")) }
+        })
+    });
+    let builder = Pool::builder(Manager::from_connect(config, connector, ManagerConfig::default()));
+    let builder = builder.max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo).pre_recycle(try_if_idle);
+    builder.build().map_err(|error| error.to_string())
+}
+
+/// Connects as libpq does: some modes have a second way, for when the server or its certificate rules out the first.
+struct Connector {
+    first: SslMode,
+    second: Option<SslMode>,
+    tls: MakeRustlsConnect,
+}
+
+impl Connect for Connector {
+    fn connect(&self, config: &Config) -> Pending<'_, Result<(Client, JoinHandle<()>), Error>> {
+        let mut config = config.clone();
+        Box::pin(async move {
+            let mut result = config.ssl_mode(self.first).connect(self.tls.clone()).await;
+            if let Some(second) = self.second.filter(|_| result.as_ref().is_err_and(is_wrong_way)) {
+                result = match config.ssl_mode(second).connect(self.tls.clone()).await {
+                    Err(error) if is_wrong_way(&error) => result,
+                    other => other,
+                };
+            }
+            let (client, connection) = result?;
+            // How a connection ended shows in the statements that were on it.
+            Ok((client, tokio::spawn(async { _ = connection.await })))
+        })
+    }
+}
+
+/// Whether TLS failed, or the server's rules (or PgBouncer's) turned the connection down.
+fn is_wrong_way(error: &Error) -> bool {
+    let io_cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()).and_then(io::Error::get_ref);
+    io_cause.is_some_and(|cause| cause.is::<rustls::Error>())
+        || matches!(error.code(), Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION | &SqlState::PROTOCOL_VIOLATION))
+}
