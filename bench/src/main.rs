@@ -1,6 +1,7 @@
 //! Measures Headgate and its baselines in one run, and prints the table in `docs/performance.md`.
 
 mod library;
+mod postgres;
 mod service;
 mod table;
 
@@ -16,6 +17,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("footprint", library::footprint::measure),
     ("http", service::http::single),
     ("http-batch", service::http::batch),
+    ("postgres", postgres::measure),
 ];
 
 fn main() -> Result<()> {

@@ -62,6 +62,6 @@ fn governor<S: BuildHasher + Clone + Default>(bucket: Bucket) -> Result<Governor
 }
 
 /// A key of 12 bytes.
-fn key(number: usize) -> String {
+pub fn key(number: usize) -> String {
     format!("user{number:08}")
 }
