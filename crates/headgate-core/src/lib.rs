@@ -44,5 +44,5 @@ pub use settings::{LimitSettings, SettingValue};
 pub use state::{Effect, State};
 pub use step::{Group, Member, NO_CAP, Operation, Outcome, Reading, Receipt, Shape, Step};
 pub use tracker::Tracker;
-pub use translate::{Environment, Translation, Translator};
+pub use translate::{Environment, LastScope, Translation, Translator};
 pub use validate::validate_name;

@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use crate::time::{END_OF_TIME, MAX_PERIOD, MILLISECOND, Micros, NEVER, micros};
 use crate::validate::{has_members, validate_check, validate_entry};
 use crate::{
-    Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit, LimitStatus,
-    MAX_COUNT, Member, Meter, NO_CAP, Operation, Outcome, Period, Reason, Receipt, Scope, SetShape, Shape, Step,
-    WindowEnd,
+    Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit, LimitRef,
+    LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Operation, Outcome, Period, Reason, Receipt, Scope, SetShape, Shape,
+    Step, WindowEnd,
 };
 
 /// What a translation needs to know about the tenant and the world.
@@ -51,6 +51,10 @@ pub struct Translation {
     unix_offset: i64,
 }
 
+/// The scope that was hashed last. The checks of a batch mostly share one.
+#[derive(Default)]
+pub struct LastScope<'c>(Option<((&'c str, &'c LimitRef<'c>, KindName), Scope)>);
+
 impl Translator<'_> {
     /// Validates `check` and turns it into steps, in which entries with the same limit and key are merged.
     #[inline]
@@ -60,19 +64,33 @@ impl Translator<'_> {
         check: &Check<'_>,
         environment: &impl Environment,
     ) -> Result<Translation, Invalid> {
+        let mut translation = Translation::empty(operation);
+        self.translate_into(&mut translation, check, environment, &mut LastScope::default())?;
+        Ok(translation)
+    }
+
+    /// The same, in place, for a batch. `translation` must be [empty](Translation::empty).
+    #[inline]
+    pub fn translate_into<'c>(
+        &self,
+        translation: &mut Translation,
+        check: &'c Check<'_>,
+        environment: &impl Environment,
+        last_scope: &mut LastScope<'c>,
+    ) -> Result<(), Invalid> {
         validate_check(check)?;
-        let mut translation =
-            Translation { group: Group::new(operation, []), entries: SmallVec::new(), unix_offset: self.unix_offset };
+        let operation = translation.group.operation;
+        translation.unix_offset = self.unix_offset;
         if let Some(at_ms) = check.at_ms {
             let unix_time = at_ms.saturating_mul(MILLISECOND).min(END_OF_TIME);
             translation.group.charged_at = unix_time.saturating_add_signed(-self.unix_offset);
         }
         let mut is_relevant = operation != Operation::Release;
-        for (position, entry) in check.entries.iter().enumerate() {
-            let limit = self
-                .add_entry(&mut translation, check, entry, position, environment)
+        for position in 0..check.entries.len() {
+            let kind = self
+                .add_entry(translation, check, position, environment, last_scope)
                 .map_err(|fault| fault.within(format_args!("limits[{position}]")))?;
-            is_relevant |= has_members(limit) || limit == KindName::Unlimited;
+            is_relevant |= has_members(kind) || kind == KindName::Unlimited;
         }
         if !is_relevant {
             let problem = "release frees a member of a concurrent or distinct limit, and there is none here";
@@ -81,7 +99,7 @@ impl Translator<'_> {
         if let Some(id) = check.id.as_deref().filter(|_| operation != Operation::Peek) {
             translation.group.receipt = Some(self.receipt(id, check, &translation.group));
         }
-        Ok(translation)
+        Ok(())
     }
 
     /// The primitive behind `limit`, for `operation`.
@@ -114,21 +132,26 @@ impl Translator<'_> {
     }
 
     #[inline]
-    fn add_entry(
+    fn add_entry<'c>(
         &self,
         translation: &mut Translation,
-        check: &Check<'_>,
-        entry: &Entry<'_>,
+        check: &'c Check<'_>,
         position: usize,
         environment: &impl Environment,
+        last_scope: &mut LastScope<'c>,
     ) -> Result<KindName, Invalid> {
+        let entry = &check.entries[position];
         let group = &mut translation.group;
         let operation = group.operation;
         let limit = entry.limit.resolve(environment)?;
         let kind = limit.kind.name();
         validate_entry(operation, entry, kind)?;
 
-        let scope = self.fingerprints.scope(&check.tenant, entry.name(), limit);
+        let identity = (&*check.tenant, &entry.limit, kind);
+        let scope = match last_scope.0 {
+            Some((last, scope)) if last == identity => scope,
+            _ => last_scope.0.insert((identity, self.fingerprints.scope(&check.tenant, entry.name(), limit))).1,
+        };
         let key = self.fingerprints.key(scope, entry.key.as_bytes());
         let shape = self.shape(limit, operation, environment);
         // Guards may share a tracker and still differ, and samples do not add up.
@@ -204,6 +227,12 @@ impl Translator<'_> {
 }
 
 impl Translation {
+    /// A translation of nothing yet.
+    #[inline]
+    pub fn empty(operation: Operation) -> Self {
+        Self { group: Group::new(operation, []), entries: SmallVec::new(), unix_offset: 0 }
+    }
+
     /// The steps of a check that passed with `outcome`, which were charged and whose kind is `wanted`.
     pub fn charged_steps<'a>(
         &'a self,

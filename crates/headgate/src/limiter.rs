@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Release;
 use arc_swap::ArcSwap;
 use headgate_core::time::Micros;
 use headgate_core::{
-    Calendar, Check, Decision, Environment, Group, Invalid, Limit, MAX_BATCH, Operation, Translation, Translator,
+    Calendar, Check, Decision, Environment, Group, Invalid, LastScope, Limit, MAX_BATCH, Operation, Translation,
+    Translator,
 };
 use headgate_store::{Answer, MemoryStats, Nonces, Store};
 
@@ -209,10 +210,11 @@ impl Inner {
             return Err(Invalid::new(problem).within("checks"));
         }
         let context = self.context();
-        let mut translations = Vec::with_capacity(checks.len());
+        let (mut translations, mut last_scope) = (Vec::with_capacity(checks.len()), LastScope::default());
         for (position, check) in checks.iter().enumerate() {
-            let translation = context.translator.translate(Operation::Check, check, &context);
-            translations.push(translation.map_err(|fault| fault.within(format_args!("checks[{position}]")))?);
+            let translation = translations.push_mut(Translation::empty(Operation::Check));
+            let translated = context.translator.translate_into(translation, check, &context, &mut last_scope);
+            translated.map_err(|fault| fault.within(format_args!("checks[{position}]")))?;
         }
         Ok(translations)
     }

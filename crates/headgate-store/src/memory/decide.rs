@@ -1,130 +1,31 @@
 //! How a decision finds its entries and holds them still.
 
 use headgate_core::time::Micros;
-use headgate_core::{Counter, Effect, Entries, Fingerprint, Group, Meter, Outcome, Reading, Shape, State};
+use headgate_core::{Counter, Effect, Entries, Fingerprint, Group, Meter, Outcome, Shape, State};
 use smallvec::SmallVec;
 
-use super::cell::Declined;
 use super::marks::Marks;
-use super::paces::PreparedMeter;
-use super::patience::Patience;
 use super::shard::{Shard, ShardGuard};
 use super::slot::shortened;
 use super::table::Table;
 
-/// How many keys of a batch are fetched from memory together.
-const CHUNK: usize = 32;
-/// The cells that [`Table::prefetch`] fetches.
-const FETCHED_CELLS: usize = 4;
-
 impl Table {
-    /// Checks and charges one counter, as [`Table::apply`] would. For a rate's known key it takes no lock.
-    #[inline(always)]
-    pub fn check_counter(&self, key: Fingerprint, meter: &PreparedMeter, cost: u64) -> Reading {
-        let position = self.prefetch(key);
-        let now = self.timeline.now();
-        self.try_check_counter(position, key, meter, cost, now)
-            .unwrap_or_else(|declined| self.check_declined_counter(key, meter, cost, now, declined))
-    }
-
-    /// Checks counters one after another, in stages that let their cache misses overlap.
-    #[inline(always)]
-    pub fn check_counters(
-        &self,
-        mut keys: impl Iterator<Item = Fingerprint>,
-        meter: &PreparedMeter,
-        cost: u64,
-        mut answer: impl FnMut(Reading),
-    ) {
-        let mut chunk = [(Fingerprint::default(), 0); CHUNK];
-        loop {
-            let fetched =
-                chunk.iter_mut().zip(&mut keys).map(|(entry, key)| *entry = (key, self.prefetch(key))).count();
-            let now = self.timeline.now();
-            for (key, position) in &mut chunk[..fetched] {
-                *position += self.cells_before(*key, *position);
-                self.prefetch_at(*position);
-            }
-            for &(key, position) in &chunk[..fetched] {
-                // Two calls, so that the answer of the common path can stay in registers.
-                match self.try_check_counter(position, key, meter, cost, now) {
-                    Ok(reading) => answer(reading),
-                    Err(declined) => answer(self.check_declined_counter(key, meter, cost, now, declined)),
-                }
-            }
-            if fetched < CHUNK {
-                return;
-            }
-        }
-    }
-
-    /// How many of the fetched cells from `position` can be passed over. It has no branch for the processor to guess.
-    #[inline(always)]
-    fn cells_before(&self, key: Fingerprint, position: usize) -> usize {
-        let cells = self.ground.arena.cells().get(position..).and_then(<[_]>::first_chunk::<FETCHED_CELLS>);
-        cells.map_or(0, |cells| {
-            let matches = cells.iter().enumerate().map(|(ahead, cell)| u32::from(cell.key_low() == key.low) << ahead);
-            matches.fold(1 << FETCHED_CELLS, |all, one| all | one).trailing_zeros() as usize
-        })
-    }
-
-    #[inline(always)]
-    fn try_check_counter(
-        &self,
-        mut position: usize,
-        key: Fingerprint,
-        meter: &PreparedMeter,
-        cost: u64,
-        now: Micros,
-    ) -> Result<Reading, Declined> {
-        let pace = meter.pace.as_ref().ok_or(Declined::NeedsLock)?;
-        let price = pace.pace.price(cost).ok_or(Declined::NeedsLock)?;
-        // This misses a key whose shard is away in a resize, or whose search wraps around. The lock then finds it.
-        while let Some(cell) = self.ground.arena.cells().get(position) {
-            if cell.key_low() == key.low {
-                return cell.try_check(key, pace, price, now);
-            } else if cell.stamp().is_empty() {
-                break;
-            }
-            position += 1;
-        }
-        Err(Declined::NeedsLock)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn check_declined_counter(
-        &self,
-        key: Fingerprint,
-        prepared: &PreparedMeter,
-        cost: u64,
-        now: Micros,
-        mut declined: Declined,
-    ) -> Reading {
-        let mut patience = Patience::default();
-        while declined == Declined::Busy {
-            patience.wait();
-            match self.try_check_counter(self.usual_position(key), key, prepared, cost, now) {
-                Ok(reading) => return reading,
-                Err(again) => declined = again,
-            }
-        }
-        let (key, meter) = (shortened(key), &prepared.meter);
-        self.with_shard(key, now, |shard| {
-            shard.take_back(key);
-            let now = shard.now;
-            let reading = shard.update_counter(key, marks_for(meter), |stored| {
-                let (reading, changed) = meter.decide(stored, now, cost, true);
-                (reading, changed, reading.must_wait())
-            });
-            prepared.pace.inspect(|pace| shard.hand_over(key, pace));
-            reading
-        })
-    }
-
     /// Applies a group, at `now` or a little later.
     #[inline]
     pub fn apply(&self, group: &Group, now: Micros) -> Outcome {
+        match &group.steps[..] {
+            [step] if group.receipt.is_none() => self.with_shard(step.key, now, |shard| {
+                if !self.ground.paces.is_empty() {
+                    shard.take_back(shortened(step.key));
+                }
+                let now = shard.now;
+                headgate_core::apply(group, shard, now)
+            }),
+            _ => self.apply_across_shards(group, now),
+        }
+    }
+
+    fn apply_across_shards(&self, group: &Group, now: Micros) -> Outcome {
         let stateful = group.steps.iter().filter(|step| !matches!(step.shape, Shape::Ceiling(_) | Shape::Closed));
         let keys = stateful.map(|step| step.key).chain(group.receipt.map(|receipt| receipt.key));
         let mut indexes: SmallVec<[u16; 72]> = keys.map(|key| self.shard_of(key) as u16).collect();
@@ -150,7 +51,7 @@ impl Table {
         self.with_shard(key, self.timeline.now(), |shard| {
             let counter = counter(shard.now);
             shard.take_back(shortened(key));
-            shard.update_counter(shortened(key), marks_for(meter), |_| ((), Some(counter), false));
+            shard.update_counter(key, meter, |_| ((), Some(counter), false));
         });
     }
 
@@ -158,7 +59,7 @@ impl Table {
     pub fn update<R>(&self, key: Fingerprint, update: impl FnOnce(&mut State, Micros) -> (R, Effect)) -> R {
         self.with_shard(key, self.timeline.now(), |shard| {
             let now = shard.now;
-            shard.update_object(shortened(key), 0, |state| update(state, now))
+            shard.update(key, |state| update(state, now))
         })
     }
 
@@ -280,11 +181,28 @@ impl Entries for Locked<'_> {
         meter: &Meter,
         update: impl FnOnce(Option<Counter>) -> (R, Option<Counter>, bool),
     ) -> R {
-        self.shard(key).update_counter(shortened(key), marks_for(meter), update)
+        self.shard(key).update_counter(key, meter, update)
     }
 
     #[inline]
     fn update<R>(&mut self, key: Fingerprint, update: impl FnOnce(&mut State) -> (R, Effect)) -> R {
-        self.shard(key).update_object(shortened(key), 0, update)
+        self.shard(key).update(key, update)
+    }
+}
+
+impl Entries for Shard {
+    #[inline]
+    fn update_counter<R>(
+        &mut self,
+        key: Fingerprint,
+        meter: &Meter,
+        update: impl FnOnce(Option<Counter>) -> (R, Option<Counter>, bool),
+    ) -> R {
+        self.change_counter(shortened(key), marks_for(meter), update)
+    }
+
+    #[inline]
+    fn update<R>(&mut self, key: Fingerprint, update: impl FnOnce(&mut State) -> (R, Effect)) -> R {
+        self.change_object(shortened(key), 0, update)
     }
 }

@@ -2,6 +2,7 @@
 
 mod arena;
 mod cell;
+mod check;
 mod counters;
 mod decide;
 mod evict;

@@ -94,7 +94,7 @@ impl Shard {
     /// See [`headgate_core::Entries::update_counter`]. The counter must have been [taken back](Self::take_back), and the
     /// table must have room for a new key.
     #[inline]
-    pub fn update_counter<R>(
+    pub fn change_counter<R>(
         &mut self,
         key: Fingerprint,
         added: u8,
@@ -106,7 +106,7 @@ impl Shard {
         let was_live = self.now < cell.stamp().time();
         // A counter that has outgrown its slot leaves it expired, so the heap is asked only when the table has nothing.
         if !was_live && self.heap.objects.contains(key) {
-            return self.update_object(key, added, |state| {
+            return self.change_object(key, added, |state| {
                 let (result, changed, refused) =
                     update(if let State::Counter(wide) = state { Some(*wide) } else { None });
                 changed.inspect(|counter| *state = State::Counter(*counter));
@@ -144,7 +144,7 @@ impl Shard {
             // The heap's entry answers for the saved copy from here on.
             cell.write(Slot::plain(key, Counter::default(), Marks::default()).expect("zeros fit a slot"));
         }
-        self.update_object(key, marks.0, |state| {
+        self.change_object(key, marks.0, |state| {
             *state = State::Counter(counter);
             ((), Effect::CHANGED)
         });
@@ -152,7 +152,7 @@ impl Shard {
 
     /// See [`headgate_core::Entries::update`].
     #[inline]
-    pub fn update_object<R>(
+    pub fn change_object<R>(
         &mut self,
         key: Fingerprint,
         added: u8,

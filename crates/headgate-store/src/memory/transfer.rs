@@ -69,13 +69,13 @@ impl Table {
 
     fn restore_counter(&self, key: Fingerprint, marks: u8, counter: Counter) {
         self.with_shard(key, self.timeline.now(), |shard| {
-            shard.update_counter(key, restored(marks), |_| ((), Some(counter), false));
+            shard.change_counter(key, restored(marks), |_| ((), Some(counter), false));
         });
     }
 
     fn restore_object(&self, key: Fingerprint, marks: u8, change: impl FnOnce(&mut State)) {
         self.with_shard(key, self.timeline.now(), |shard| {
-            shard.update_object(key, restored(marks), |state| (change(state), Effect::CHANGED));
+            shard.change_object(key, restored(marks), |state| (change(state), Effect::CHANGED));
         });
     }
 }

@@ -100,7 +100,10 @@ impl Run<'_> {
         let period = self.pick([7_000, 300_000, SECOND, 5 * SECOND, 5 * SECOND, 60 * SECOND, 400 * 86_400 * SECOND]);
         match kind {
             0..=2 => {
-                let common = (1..=9).rev().find(|factor| count % factor == 0 && period % factor == 0).unwrap();
+                let common = (1..=9)
+                    .rev()
+                    .find(|factor| count.is_multiple_of(*factor) && period.is_multiple_of(*factor))
+                    .unwrap();
                 Spec::Rate {
                     count: count / common,
                     period: period / common,

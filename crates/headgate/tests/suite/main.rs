@@ -10,5 +10,7 @@ mod outages;
 mod differential;
 mod memory;
 mod model;
+mod persistence;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod waiting;

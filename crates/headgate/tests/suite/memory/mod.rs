@@ -1,5 +1,9 @@
 //! The memory store.
 
+mod allocation;
+mod ceiling;
+mod threads;
+
 conformance_suite!("memory");
 
 #[tokio::test]
