@@ -36,8 +36,24 @@ pub struct Check<'a> {
     pub label: Option<Cow<'a, str>>,
     /// For a settle: the `at_ms` of the decision to correct.
     pub at_ms: Option<u64>,
+    /// Keeps some limits apart from those that anybody can name.
+    pub namespace: Namespace,
     /// The limits.
     pub entries: SmallVec<[Entry<'a>; 2]>,
+}
+
+/// Whose limits a check names, within its tenant.
+// The values go into stored fingerprints, so they never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Namespace {
+    /// Those of the service.
+    #[default]
+    Open = 0,
+    /// Those of a tenant's own API key. Its named limits are the service's, but its inline limits and its ids are not.
+    TenantKey = 1,
+    /// Those of the sign-in lockout.
+    Lockout = 2,
 }
 
 /// One limit in a [`Check`], with the key that it counts and the cost.
@@ -70,7 +86,14 @@ pub enum LimitRef<'a> {
 impl Default for Check<'_> {
     #[inline]
     fn default() -> Self {
-        Self { tenant: Cow::Borrowed(DEFAULT_TENANT), id: None, label: None, at_ms: None, entries: SmallVec::new() }
+        Self {
+            tenant: Cow::Borrowed(DEFAULT_TENANT),
+            id: None,
+            label: None,
+            at_ms: None,
+            namespace: Namespace::Open,
+            entries: SmallVec::new(),
+        }
     }
 }
 
@@ -120,6 +143,7 @@ impl<'a> Check<'a> {
             id: self.id.map(owned),
             label: self.label.map(owned),
             at_ms: self.at_ms,
+            namespace: self.namespace,
             entries: self.entries.into_iter().map(Entry::into_owned).collect(),
         }
     }

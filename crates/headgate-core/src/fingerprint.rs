@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::{Kind, Limit, Period};
+use crate::{Kind, Limit, Namespace, Period};
 
 /// Longer keys are named by their SHA-256. This lets a datagram carry a digest in place of a long key.
 const LONGEST_PLAIN_KEY: usize = 128;
@@ -85,8 +85,13 @@ impl Fingerprinter {
 
     /// The scope of a limit. A named one is known by its name and kind, an inline one by its settings.
     pub fn scope(&self, tenant: &str, name: Option<&str>, limit: &Limit) -> Scope {
+        self.scope_in(Namespace::Open, tenant, name, limit)
+    }
+
+    pub(crate) fn scope_in(&self, namespace: Namespace, tenant: &str, name: Option<&str>, limit: &Limit) -> Scope {
+        let namespace = if namespace == Namespace::TenantKey && name.is_some() { Namespace::Open } else { namespace };
         let mut hasher = self.hasher();
-        let head = [u8::from(name.is_some()), limit.kind.name() as u8];
+        let head = [(namespace as u8) << 2 | u8::from(name.is_some()), limit.kind.name() as u8];
         let length = (tenant.len() as u16).to_le_bytes();
         hasher.bytes(&[head[0], head[1], length[0], length[1]]);
         hasher.bytes(tenant.as_bytes());
@@ -139,9 +144,15 @@ impl Fingerprinter {
         hasher.finish().into()
     }
 
+    /// The fingerprint of a name that belongs to no limit.
+    #[inline]
+    pub fn of(&self, name: &[u8]) -> Fingerprint {
+        self.key(Scope(0), name)
+    }
+
     /// One of our own fingerprints for `foreign`, whose maker may have been able to choose it.
     pub fn rekey(&self, foreign: Fingerprint) -> Fingerprint {
-        self.key(Scope(0), &u128::from(foreign).to_le_bytes())
+        self.of(&u128::from(foreign).to_le_bytes())
     }
 
     fn hasher(&self) -> StrongHasher {
@@ -152,7 +163,7 @@ impl Fingerprinter {
     }
 }
 
-// Scopes start with 0 or 1.
+// The first byte of a scope never has the second bit set.
 const KEY_DOMAIN: u8 = 2;
 const RECEIPT_DOMAIN: u8 = 3;
 

@@ -32,7 +32,9 @@ mod validate;
 
 pub use apply::{Entries, apply};
 pub use calendar::{Boundaries, Calendar};
-pub use check::{Check, DEFAULT_TENANT, Entry, LimitRef, MAX_BATCH, MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES};
+pub use check::{
+    Check, DEFAULT_TENANT, Entry, LimitRef, MAX_BATCH, MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace,
+};
 pub use counter::{Counter, Meter, WindowEnd};
 pub use decision::{Decision, LimitStatus, Reason};
 pub use fingerprint::{Fingerprint, Fingerprinter, Scope, Secret};

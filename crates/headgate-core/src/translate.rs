@@ -6,8 +6,8 @@ use crate::time::{END_OF_TIME, MAX_PERIOD, MILLISECOND, Micros, NEVER, micros};
 use crate::validate::{has_members, validate_check, validate_entry};
 use crate::{
     Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit, LimitRef,
-    LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Operation, Outcome, Period, Reason, Receipt, Scope, SetShape, Shape,
-    Step, WindowEnd,
+    LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Namespace, Operation, Outcome, Period, Reason, Receipt, Scope,
+    SetShape, Shape, Step, WindowEnd,
 };
 
 /// What a translation needs to know about the tenant and the world.
@@ -18,8 +18,11 @@ pub trait Environment {
     /// The names that [`Environment::limit`] knows, for the message about one that it does not.
     fn names(&self) -> Vec<&str>;
 
+    /// Why the tenant is refused everything, if it is.
+    fn refusal(&self) -> Option<Reason>;
+
     /// The calendar that windows follow.
-    fn calendar(&self) -> &Calendar;
+    fn calendar(&self) -> Calendar;
 
     /// The time on the store's clock, as nearly as it is known. Only calendar windows ask.
     fn now(&self) -> Micros;
@@ -49,11 +52,14 @@ pub struct Translation {
     /// The limit and the step of each entry of a check or peek.
     entries: SmallVec<[(Kind, u8); 2]>,
     unix_offset: i64,
+    refusal: Option<Reason>,
 }
 
 /// The scope that was hashed last. The checks of a batch mostly share one.
 #[derive(Default)]
-pub struct LastScope<'c>(Option<((&'c str, &'c LimitRef<'c>, KindName), Scope)>);
+pub struct LastScope<'c>(Option<(Identity<'c>, Scope)>);
+
+type Identity<'c> = (Namespace, &'c str, &'c LimitRef<'c>, KindName);
 
 impl Translator<'_> {
     /// Validates `check` and turns it into steps, in which entries with the same limit and key are merged.
@@ -96,7 +102,11 @@ impl Translator<'_> {
             let problem = "release frees a member of a concurrent or distinct limit, and there is none here";
             return Err(Invalid::new(problem).within("limits"));
         }
-        if let Some(id) = check.id.as_deref().filter(|_| operation != Operation::Peek) {
+        if let Some(reason) = environment.refusal().filter(|_| operation.reads() && !self.shadow) {
+            // Nothing is looked at or remembered, so no store is asked.
+            translation.refusal = Some(reason);
+            translation.group.steps.iter_mut().for_each(|step| step.shape = Shape::Closed);
+        } else if let Some(id) = check.id.as_deref().filter(|_| operation != Operation::Peek) {
             translation.group.receipt = Some(self.receipt(id, check, &translation.group));
         }
         Ok(())
@@ -147,10 +157,15 @@ impl Translator<'_> {
         let kind = limit.kind.name();
         validate_entry(operation, entry, kind)?;
 
-        let identity = (&*check.tenant, &entry.limit, kind);
+        let identity = (check.namespace, &*check.tenant, &entry.limit, kind);
         let scope = match last_scope.0 {
             Some((last, scope)) if last == identity => scope,
-            _ => last_scope.0.insert((identity, self.fingerprints.scope(&check.tenant, entry.name(), limit))).1,
+            _ => {
+                last_scope
+                    .0
+                    .insert((identity, self.fingerprints.scope_in(check.namespace, &check.tenant, entry.name(), limit)))
+                    .1
+            }
         };
         let key = self.fingerprints.key(scope, entry.key.as_bytes());
         let shape = self.shape(limit, operation, environment);
@@ -218,7 +233,7 @@ impl Translator<'_> {
             let Fingerprint { high, low } = member.unwrap_or_default();
             [high, low]
         });
-        let head = [group.operation as u64, group.steps.len() as u64];
+        let head = [(check.namespace as u64) << 8 | group.operation as u64, group.steps.len() as u64];
         Receipt {
             key: self.fingerprints.receipt(id, head.into_iter().chain(steps).chain(members)),
             ttl: self.dedup_ttl,
@@ -230,7 +245,7 @@ impl Translation {
     /// A translation of nothing yet.
     #[inline]
     pub fn empty(operation: Operation) -> Self {
-        Self { group: Group::new(operation, []), entries: SmallVec::new(), unix_offset: 0 }
+        Self { group: Group::new(operation, []), entries: SmallVec::new(), unix_offset: 0, refusal: None }
     }
 
     /// The steps of a check that passed with `outcome`, which were charged and whose kind is `wanted`.
@@ -272,7 +287,8 @@ impl Translation {
             decision.limits.push(status);
         }
         let longest_wait = decision.refusing().map(|status| status.reading.fits_in).max();
-        decision.reason = longest_wait.map(|wait| if wait == NEVER { Reason::TooLarge } else { Reason::Limit });
+        let own_reason = longest_wait.map(|wait| if wait == NEVER { Reason::TooLarge } else { Reason::Limit });
+        decision.reason = self.refusal.or(own_reason);
         decision
     }
 }

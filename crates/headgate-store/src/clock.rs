@@ -25,7 +25,8 @@ impl Clock {
     }
 
     /// The time, unless this is the system's clock.
-    pub(crate) fn custom_time(&self) -> Option<Micros> {
+    #[doc(hidden)]
+    pub fn custom_time(&self) -> Option<Micros> {
         self.0.as_ref().map(|_| self.unix_time())
     }
 

@@ -11,6 +11,7 @@ mod memory;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod random;
+pub mod records;
 pub mod shared;
 mod store;
 mod ticker;

@@ -3,13 +3,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use headgate_core::time::{DAY, MILLISECOND, MINUTE, micros};
 use headgate_core::{Invalid, Limit, OnStoreError};
 use headgate_store::shared::backend::Backend;
-use headgate_store::shared::{SharedOptions, SharedStore, backend_for_store};
-use headgate_store::{Clock, DataDir, MIN_MEMORY, MemoryOptions, MemoryStore, Store, StoreError};
+use headgate_store::shared::{Driver, SharedOptions, SharedStore, backend_for_store};
+use headgate_store::{Clock, DataDir, MIN_MEMORY, MemoryOptions, MemoryStore, Nonces, Store, StoreError};
 
-use crate::{Error, Limiter, Limits};
+use crate::limiter::Inner;
+use crate::lookup::{Cache, Settings};
+use crate::tenants::{Index, ProviderSource};
+use crate::{Catalog, Error, Limiter, Limits, Provider, Tenant};
 
 /// Sets up a [`Limiter`].
 ///
@@ -20,7 +24,8 @@ use crate::{Error, Limiter, Limits};
 /// ```
 #[must_use]
 pub struct Builder {
-    limits: Result<Limits, Invalid>,
+    catalog: Result<Catalog, Invalid>,
+    tenants: Tenants,
     /// `None` for the memory store.
     pub(crate) backend: Result<Option<Box<dyn Backend>>, StoreError>,
     store_timeout: Duration,
@@ -31,10 +36,21 @@ pub struct Builder {
     shadow: bool,
 }
 
+/// Where tenants are, besides the catalog.
+enum Tenants {
+    Listed,
+    Provided(Box<StartCache>),
+    #[cfg(feature = "directory")]
+    Directory,
+}
+
+type StartCache = dyn FnOnce(Settings) -> Result<Arc<Cache<Tenant>>, StoreError> + Send + Sync;
+
 impl Default for Builder {
     fn default() -> Self {
         Self {
-            limits: Ok(Limits::default()),
+            catalog: Ok(Catalog::default()),
+            tenants: Tenants::Listed,
             backend: Ok(None),
             store_timeout: Duration::from_secs(1),
             on_store_error: None,
@@ -49,13 +65,32 @@ impl Default for Builder {
 impl Builder {
     /// Adds a named limit, or replaces one.
     pub fn limit(mut self, name: impl Into<String>, limit: Limit) -> Self {
-        self.limits = self.limits.and_then(|mut limits| limits.insert(name, limit).map(|()| limits));
+        self.catalog = self.catalog.and_then(|mut catalog| catalog.limits.insert(name, limit).map(|()| catalog));
         self
     }
 
     /// Replaces all the named limits.
     pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: Ok(limits), ..self }
+        Self { catalog: self.catalog.map(|catalog| Catalog { limits, ..catalog }), ..self }
+    }
+
+    /// Replaces the named limits, the plans, the listed tenants and the numbers of the lockout.
+    pub fn catalog(self, catalog: Catalog) -> Self {
+        Self { catalog: Ok(catalog), ..self }
+    }
+
+    /// Looks tenants up with `provider`, in place of a directory. Its calls have the [store's
+    /// timeout](Self::store_timeout), and run where a [store](Self::store)'s connections would.
+    pub fn provider(self, provider: impl Provider) -> Self {
+        let start = |settings| Cache::start(ProviderSource::new(provider), settings);
+        Self { tenants: Tenants::Provided(Box::new(start)), ..self }
+    }
+
+    /// Keeps tenants in the store's own database, in place of a provider. See [`Directory`](crate::Directory). Beside the
+    /// memory store they are in the [data directory](Self::data_dir) or, without one, in memory.
+    #[cfg(feature = "directory")]
+    pub fn directory(self) -> Self {
+        Self { tenants: Tenants::Directory, ..self }
     }
 
     /// Where the counts live: `memory`, which is the default, or the URL of a database that several processes share.
@@ -129,7 +164,7 @@ impl Builder {
 
     /// Checks the settings and opens the store.
     pub fn build(mut self) -> Result<Limiter, Error> {
-        let limits = self.limits?;
+        let index = Index::new(self.catalog?)?;
         let dedup_ttl = micros(self.dedup_ttl);
         if !(MILLISECOND..=DAY).contains(&dedup_ttl) {
             return Err(Invalid::new("must be from 1 ms to a day").within("dedup_ttl").into());
@@ -140,26 +175,51 @@ impl Builder {
         if !(MILLISECOND..=MINUTE).contains(&micros(self.store_timeout)) {
             return Err(Invalid::new("must be from 1 ms to a minute").within("store_timeout").into());
         }
-        let store = match self.backend? {
-            Some(backend) => {
-                let options = SharedOptions {
-                    timeout: self.store_timeout,
-                    on_store_error: self.on_store_error,
-                    memory: self.memory,
-                };
-                Store::Shared(Arc::new(SharedStore::open(backend, options)?))
+        let (backend, timeout) = (self.backend?, self.store_timeout);
+        let needs_runtime = backend.is_some() || !matches!(self.tenants, Tenants::Listed);
+        let driver = needs_runtime.then(Driver::new).transpose()?.map(Arc::new);
+        // A custom clock may jump at any moment.
+        let tick = Duration::from_millis(if self.memory.clock.custom_time().is_some() { 10 } else { 250 });
+        self.memory.data_dir =
+            self.data_dir.filter(|_| backend.is_none()).map(DataDir::open).transpose()?.map(Arc::new);
+        let memory = self.memory.clone();
+        let store = match backend.zip(driver.clone()) {
+            Some((backend, driver)) => {
+                let options = SharedOptions { timeout, on_store_error: self.on_store_error, memory };
+                Store::Shared(Arc::new(SharedStore::open(backend, options, driver)?))
             }
-            None => {
-                self.memory.data_dir = self.data_dir.map(DataDir::open).transpose()?.map(Arc::new);
-                Store::Memory(Arc::new(MemoryStore::open(self.memory)?))
-            }
+            None => Store::Memory(Arc::new(MemoryStore::open(memory)?)),
         };
-        Limiter::assemble(store, limits, dedup_ttl, self.shadow)
+
+        let mut inner = Inner {
+            store,
+            index: ArcSwap::from_pointee(index),
+            tenants: None,
+            changes: Arc::default(),
+            dedup_ttl,
+            shadow: self.shadow,
+            nonces: Nonces::new()?,
+            #[cfg(feature = "directory")]
+            directory: None,
+            _driver: driver.clone(),
+        };
+        let settings = driver.map(|driver| {
+            let (time, changes) = (Arc::downgrade(inner.store.memory()), inner.changes.clone());
+            let notify = Arc::new(move |has_changed| changes.announce(has_changed));
+            Settings { runtime: driver.handle().clone(), time, tick, timeout, notify }
+        });
+        match (self.tenants, settings) {
+            (Tenants::Provided(start), Some(settings)) => inner.tenants = Some(start(settings)?),
+            #[cfg(feature = "directory")]
+            (Tenants::Directory, Some(settings)) => inner.open_directory(self.memory.data_dir, settings)?,
+            _ => {}
+        }
+        Ok(Limiter(Arc::new(inner)))
     }
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("Builder").field("catalog", &self.catalog).finish_non_exhaustive()
     }
 }

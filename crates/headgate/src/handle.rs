@@ -13,14 +13,15 @@ use headgate_core::{
 use headgate_store::shared::block_on;
 use headgate_store::{MemoryStore, PreparedMeter, Store};
 
-use crate::limiter::Inner;
+use crate::limiter::{Changes, Inner};
 use crate::{Error, Limiter, Verdict};
 
 /// One limit of one tenant, looked up once, so that a check is a plain call of some nanoseconds.
 ///
-/// It shares its counts with [`Limiter::check`], and follows [`Limiter::set_limits`]. Clones are cheap.
+/// It shares its counts with [`Limiter::check`], and follows every change to the limit, the tenant or its plan. Clones are cheap.
 ///
-/// On a shared store a check blocks its thread for the round trip, so in async code prefer [`Handle::check_async`].
+/// A check blocks its thread while it waits for a shared store, or for a tenant that has to be looked up. Where that can
+/// happen, async code should prefer [`Handle::check_async`].
 ///
 /// ```
 /// # use headgate::Limiter;
@@ -35,6 +36,7 @@ pub struct Handle(Arc<Target>);
 #[derive(Debug)]
 struct Target {
     limiter: Limiter,
+    changes: Arc<Changes>,
     memory: Arc<MemoryStore>,
     /// The counter as it was first resolved. It never changes, so reading it takes no atomic write.
     first: Option<Counting>,
@@ -72,10 +74,11 @@ impl Limiter {
     pub fn handle_for<'a>(&self, tenant: &str, limit: impl Into<LimitRef<'a>>) -> Result<Handle, Error> {
         validate_name(tenant, "tenant")?;
         let limit = limit.into().into_owned();
-        let resolved = Resolved::new(&self.0, tenant, &limit)?;
+        let resolved = finish(Resolved::new(&self.0, tenant, &limit))?;
         let first = resolved.counting.filter(|_| resolved.valid_until == END_OF_TIME);
         Ok(Handle(Arc::new(Target {
             limiter: self.clone(),
+            changes: self.0.changes.clone(),
             memory: self.0.store.memory().clone(),
             first,
             first_holds_in: AtomicU64::new(resolved.generation),
@@ -102,11 +105,11 @@ impl Handle {
         }
     }
 
-    /// As [`check_cost`](Self::check_cost), but without blocking on a shared store.
+    /// As [`check_cost`](Self::check_cost), but without blocking.
     pub async fn check_async(&self, key: &str, cost: u64) -> Result<Verdict, Error> {
-        match &self.0.limiter.0.store {
-            Store::Memory(_) => self.check_cost(key, cost),
-            Store::Shared(_) => Ok(Verdict::of(&self.0.limiter.check(&self.0.as_check(key, cost, None)?).await?)),
+        match self.0.first_if_current() {
+            Some(counting) if is_valid(key, cost) => Ok(counting.check(&self.0.memory, key, cost)),
+            _ => self.0.check_generally(key, cost, None).await,
         }
     }
 
@@ -150,17 +153,17 @@ impl Handle {
     ) -> Result<(), Error> {
         let target = &*self.0;
         if let Some(invalid) = keys.iter().find(|key| !is_valid(key.as_ref(), cost)) {
-            target.limiter.0.translate(Operation::Check, &target.as_check(invalid.as_ref(), cost, None)?)?;
+            return target.check_slowly(invalid.as_ref(), cost, None).map(drop);
         }
-        let counting = match target.first_if_current() {
-            Some(first) => Some(*first),
-            None => target.resolve()?.counting,
+        let (counting, kind) = match target.first_if_current() {
+            Some(first) => (Some(*first), KindName::Rate),
+            None => finish(target.resolve()).map(|resolved| (resolved.counting, resolved.kind))?,
         };
         let Some(Counting { scope, meter, shadow }) = counting else {
             for chunk in keys.chunks(MAX_BATCH) {
-                let checks = chunk.iter().map(|key| target.as_check(key.as_ref(), cost, None));
+                let checks = chunk.iter().map(|key| target.as_check(kind, key.as_ref(), cost, None));
                 let checks: Vec<_> = checks.collect::<Result<_, _>>()?;
-                target.finish(target.limiter.check_batch(&checks))?.iter().map(Verdict::of).for_each(&mut answer);
+                finish(target.limiter.check_batch(&checks))?.iter().map(Verdict::of).for_each(&mut answer);
             }
             return Ok(());
         };
@@ -176,6 +179,15 @@ fn is_valid(key: &str, cost: u64) -> bool {
     key.len() <= MAX_KEY_BYTES && cost <= MAX_COUNT
 }
 
+/// Runs a call of the limiter to its end, which takes one poll unless it has to wait for a store or a provider.
+fn finish<T>(call: impl Future<Output = T>) -> T {
+    let mut call = pin!(call);
+    match call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => block_on(call),
+    }
+}
+
 impl Counting {
     #[inline(always)]
     fn check(&self, store: &MemoryStore, key: &str, cost: u64) -> Verdict {
@@ -187,29 +199,30 @@ impl Counting {
 impl Target {
     #[inline(always)]
     fn first_if_current(&self) -> Option<&Counting> {
-        self.first.as_ref().filter(|_| self.first_holds_in.load(Relaxed) == self.limiter.0.generation.load(Acquire))
+        self.first.as_ref().filter(|_| self.first_holds_in.load(Relaxed) == self.changes.generation.load(Acquire))
     }
 
     #[inline(never)]
     fn check_slowly(&self, key: &str, cost: u64, member: Option<&str>) -> Result<Verdict, Error> {
-        let resolved = self.resolve()?;
-        match &resolved.counting {
+        finish(self.check_generally(key, cost, member))
+    }
+
+    async fn check_generally(&self, key: &str, cost: u64, member: Option<&str>) -> Result<Verdict, Error> {
+        let Resolved { counting, kind, .. } = **self.resolve().await?;
+        match counting {
             Some(counting) if is_valid(key, cost) && member.is_none() => Ok(counting.check(&self.memory, key, cost)),
-            _ => Ok(Verdict::of(&self.finish(self.limiter.check(&self.as_check(key, cost, member)?))?)),
+            _ => Ok(Verdict::of(&self.limiter.check(&self.as_check(kind, key, cost, member)?).await?)),
         }
     }
 
-    /// Runs a call of the limiter to its end, which on the memory store takes one poll.
-    fn finish<T>(&self, call: impl Future<Output = T>) -> T {
-        let mut call = pin!(call);
-        match call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(result) => result,
-            Poll::Pending => block_on(call),
-        }
-    }
-
-    fn as_check<'a>(&'a self, key: &'a str, cost: u64, member: Option<&'a str>) -> Result<Check<'a>, Invalid> {
-        if member.is_none() && self.resolve()?.kind == KindName::Concurrent {
+    fn as_check<'a>(
+        &'a self,
+        kind: KindName,
+        key: &'a str,
+        cost: u64,
+        member: Option<&'a str>,
+    ) -> Result<Check<'a>, Invalid> {
+        if member.is_none() && kind == KindName::Concurrent {
             let problem = "is needed to free the slot again; use check_member, or Limiter::hold";
             return Err(Invalid::new(problem).within("member"));
         }
@@ -219,15 +232,15 @@ impl Target {
         Ok(Check::new(entry).tenant(&self.tenant))
     }
 
-    fn resolve(&self) -> Result<arc_swap::Guard<Arc<Resolved>>, Invalid> {
+    async fn resolve(&self) -> Result<arc_swap::Guard<Arc<Resolved>>, Invalid> {
         let inner = &self.limiter.0;
         let latest = self.latest.load();
         let is_timely = latest.valid_until == END_OF_TIME || inner.store.now() < latest.valid_until;
-        if is_timely && latest.generation == inner.generation.load(Acquire) {
+        if is_timely && latest.generation == inner.changes.generation.load(Acquire) {
             return Ok(latest);
         }
-        let resolved = Arc::new(Resolved::new(inner, &self.tenant, &self.limit)?);
-        if resolved.counting == self.first {
+        let resolved = Arc::new(Resolved::new(inner, &self.tenant, &self.limit).await?);
+        if resolved.counting == self.first && resolved.valid_until == END_OF_TIME {
             self.first_holds_in.store(resolved.generation, Relaxed);
         }
         self.latest.store(resolved.clone());
@@ -236,27 +249,29 @@ impl Target {
 }
 
 impl Resolved {
-    fn new(inner: &Inner, tenant: &str, reference: &LimitRef<'_>) -> Result<Self, Invalid> {
+    async fn new(inner: &Inner, tenant: &str, reference: &LimitRef<'_>) -> Result<Self, Invalid> {
         // Read first, so that a change which lands during the look-up is noticed by the next check.
-        let generation = inner.generation.load(Acquire);
-        let context = inner.context();
-        let limit = reference.resolve(&context)?;
-        let shape = context.translator.shape(limit, Operation::Check, &context);
-        let counting = match (shape, &inner.store) {
-            (Shape::Counter(meter), Store::Memory(memory)) => Some(Counting {
-                scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
-                meter: memory.prepare(meter),
-                shadow: limit.is_shadow() || inner.shadow,
-            }),
-            _ => None,
-        };
-        let valid_until = match shape {
-            // Soon enough to follow the time of day if that is stepped.
-            Shape::Counter(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
-                boundaries.0[1].min(context.now() + SECOND)
-            }
-            _ => END_OF_TIME,
-        };
-        Ok(Self { generation, valid_until, kind: limit.kind().name(), counting })
+        let generation = inner.changes.generation.load(Acquire);
+        let resolving = inner.with_context(tenant, |context| {
+            let limit = reference.resolve(context)?;
+            let shape = context.translator.shape(limit, Operation::Check, context);
+            let counting = match (shape, &inner.store) {
+                (Shape::Counter(meter), Store::Memory(memory)) if context.refusal().is_none() => Some(Counting {
+                    scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
+                    meter: memory.prepare(meter),
+                    shadow: limit.is_shadow() || inner.shadow,
+                }),
+                _ => None,
+            };
+            let valid_until = match shape {
+                // Soon enough to follow the time of day if that is stepped.
+                Shape::Counter(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
+                    boundaries.0[1].min(context.now() + SECOND)
+                }
+                _ => END_OF_TIME,
+            };
+            Ok(Self { generation, valid_until, kind: limit.kind().name(), counting })
+        });
+        resolving.await?
     }
 }

@@ -15,10 +15,13 @@
 //! | wait for a turn rather than be refused | [`Limiter::wait`] |
 //! | hold a concurrent slot while some work runs | [`Limiter::hold`] |
 //! | correct an estimated cost afterwards | [`Limiter::settle`] |
+//! | give tenants plans, or suspend them | [`Catalog`], [`Provider`] |
+//! | slow down password guessing | [`Limiter::attempt_sign_in`] |
 //! | name limits, keep counts on disk, or control time | [`Limiter::builder`] |
 //!
 //! [`Limit`] lists the kinds of limit.
 
+mod address;
 mod builder;
 mod error;
 mod handle;
@@ -27,8 +30,11 @@ mod hold;
 pub mod http;
 mod limiter;
 mod limits;
+mod lockout;
+mod lookup;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+mod tenants;
 mod verdict;
 mod wait;
 
@@ -37,16 +43,21 @@ pub use error::Error;
 pub use handle::Handle;
 pub use headgate_core::{
     Check, DEFAULT_TENANT, Decision, Entry, Invalid, KindName, Limit, LimitRef, LimitStatus, MAX_BATCH, MAX_COUNT,
-    MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, OnStoreError, Reason,
+    MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace, OnStoreError, Reason,
 };
 pub use headgate_store::{Clock, MemoryStats, StoreError};
 pub use hold::Hold;
 pub use limiter::Limiter;
 pub use limits::Limits;
+pub use lockout::{Lockout, SignIn, SignInVerdict};
+#[cfg(feature = "directory")]
+pub use tenants::Directory;
+pub use tenants::{Catalog, Plan, Provider, Source, Tenant, Terms, Zone};
 pub use verdict::Verdict;
 
 /// Runs the Rust examples of the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/tenants.md")]
 struct Manual;

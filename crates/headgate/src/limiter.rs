@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Release;
 
 use arc_swap::ArcSwap;
 use headgate_core::time::Micros;
-use headgate_core::{
-    Calendar, Check, Decision, Environment, Group, Invalid, LastScope, Limit, MAX_BATCH, Operation, Translation,
-    Translator,
-};
+use headgate_core::{Check, Decision, Group, Invalid, Operation, Translation};
+use headgate_store::shared::Driver;
 use headgate_store::{Answer, MemoryStats, Nonces, Store};
 
+use crate::lookup::Cache;
+use crate::tenants::Index;
 use crate::wait::Waiters;
-use crate::{Builder, Error, Limits};
+use crate::{Builder, Catalog, Error, Limits, Tenant};
 
 /// Decides whether work may proceed. Clones are cheap, and share their counts.
 ///
@@ -31,20 +31,41 @@ pub struct Limiter(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub store: Store,
-    limits: ArcSwap<Limits>,
-    /// Goes up whenever a name may have come to stand for another limit.
-    pub generation: AtomicU64,
-    pub waiters: Waiters,
-    dedup_ttl: Micros,
+    pub index: ArcSwap<Index>,
+    /// What the provider has said, if there is one.
+    pub tenants: Option<Arc<Cache<Tenant>>>,
+    pub changes: Arc<Changes>,
+    pub dedup_ttl: Micros,
     pub shadow: bool,
-    nonces: Nonces,
+    pub nonces: Nonces,
+    #[cfg(feature = "directory")]
+    pub directory: Option<crate::tenants::OpenDirectory>,
+    /// Keeps the runtime of the store and the cache alive, if they need one.
+    pub _driver: Option<Arc<Driver>>,
 }
 
-/// The limits as they stand for one call.
-pub(crate) struct Context<'a> {
-    inner: &'a Inner,
-    limits: arc_swap::Guard<Arc<Limits>>,
-    pub translator: Translator<'a>,
+/// Who must hear that a name may have come to stand for another limit.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// Goes up to make handles look their limit up again.
+    pub generation: AtomicU64,
+    pub waiters: Waiters,
+}
+
+impl Changes {
+    /// Handles are told even when nothing `has_changed`, since their look-ups keep their tenants in the cache.
+    pub fn announce(&self, has_changed: bool) {
+        self.generation.fetch_add(1, Release);
+        if has_changed {
+            self.waiters.wake_all();
+        }
+    }
+}
+
+impl fmt::Debug for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.generation.fmt(f)
+    }
 }
 
 impl Limiter {
@@ -60,18 +81,6 @@ impl Limiter {
     /// Sets up a limiter with other limits or settings.
     pub fn builder() -> Builder {
         Builder::default()
-    }
-
-    pub(crate) fn assemble(store: Store, limits: Limits, dedup_ttl: Micros, shadow: bool) -> Result<Self, Error> {
-        Ok(Self(Arc::new(Inner {
-            store,
-            limits: ArcSwap::from_pointee(limits),
-            generation: AtomicU64::new(1),
-            waiters: Waiters::default(),
-            dedup_ttl,
-            shadow,
-            nonces: Nonces::new()?,
-        })))
     }
 
     /// Decides, and charges every limit if all of them admit. A refusal charges nothing.
@@ -96,7 +105,7 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn check_batch(&self, checks: &[Check<'_>]) -> Result<Vec<Decision>, Error> {
-        let translations = self.0.translate_batch(checks)?;
+        let translations = self.0.translate_batch(checks).await?;
         let mut decisions = Vec::with_capacity(checks.len());
         let decide = |answer| {
             let position = decisions.len();
@@ -152,17 +161,28 @@ impl Limiter {
         self.0.change(Operation::Report, check).await
     }
 
-    /// The named limits in force.
-    pub fn limits(&self) -> Limits {
-        Limits::clone(&self.0.limits.load())
+    /// The limits, plans and tenants in force.
+    pub fn catalog(&self) -> Catalog {
+        self.0.index.load().catalog.clone()
     }
 
-    /// Replaces the named limits, for every clone and [`Handle`](crate::Handle). Counts are kept, unless a limit
-    /// changes its kind.
+    /// Replaces the catalog, for every clone and [`Handle`](crate::Handle). Counts are kept, unless a limit changes its
+    /// kind. After a mistake the old one stays.
+    pub fn set_catalog(&self, catalog: Catalog) -> Result<(), Invalid> {
+        self.0.index.store(Arc::new(Index::new(catalog)?));
+        self.0.changes.announce(true);
+        Ok(())
+    }
+
+    /// The default limits in force.
+    pub fn limits(&self) -> Limits {
+        self.0.index.load().catalog.limits.clone()
+    }
+
+    /// Replaces the default limits, as [`set_catalog`](Self::set_catalog) would, and leaves the rest.
     pub fn set_limits(&self, limits: Limits) {
-        self.0.limits.store(Arc::new(limits));
-        self.0.generation.fetch_add(1, Release);
-        self.0.waiters.wake_all();
+        self.0.index.rcu(|index| index.with_limits(limits.clone()));
+        self.0.changes.announce(true);
     }
 
     /// How much this process's memory holds.
@@ -182,57 +202,27 @@ impl Limiter {
     /// On a shared store it finishes releasing dropped [`Hold`](crate::Hold)s, and tries once more to pay back what an
     /// outage has left owing.
     pub async fn close(&self) -> Result<(), Error> {
+        #[cfg(feature = "directory")]
+        self.0.directory.iter().for_each(|directory| directory.records.close());
         Ok(self.0.store.close().await?)
     }
 }
 
 impl Inner {
     #[inline]
-    pub fn context(&self) -> Context<'_> {
-        let translator = Translator {
-            fingerprints: self.store.fingerprints(),
-            dedup_ttl: self.dedup_ttl,
-            shadow: self.shadow,
-            unix_offset: self.store.unix_offset(),
-        };
-        Context { inner: self, limits: self.limits.load(), translator }
-    }
-
-    #[inline]
-    pub fn translate(&self, operation: Operation, check: &Check<'_>) -> Result<Translation, Invalid> {
-        let context = self.context();
-        context.translator.translate(operation, check, &context)
-    }
-
-    pub fn translate_batch(&self, checks: &[Check<'_>]) -> Result<Vec<Translation>, Invalid> {
-        if checks.len() > MAX_BATCH {
-            let problem = format!("has {} entries; a batch holds at most {MAX_BATCH} checks", checks.len());
-            return Err(Invalid::new(problem).within("checks"));
-        }
-        let context = self.context();
-        let (mut translations, mut last_scope) = (Vec::with_capacity(checks.len()), LastScope::default());
-        for (position, check) in checks.iter().enumerate() {
-            let translation = translations.push_mut(Translation::empty(Operation::Check));
-            let translated = context.translator.translate_into(translation, check, &context, &mut last_scope);
-            translated.map_err(|fault| fault.within(format_args!("checks[{position}]")))?;
-        }
-        Ok(translations)
-    }
-
-    #[inline]
     pub async fn decide(&self, operation: Operation, check: &Check<'_>) -> Result<Decision, Error> {
-        let translation = self.translate(operation, check)?;
+        let translation = self.translate(operation, check).await?;
         Ok(decision(&translation, check, &self.store.apply(&translation.group).await?))
     }
 
     async fn change(&self, operation: Operation, check: &Check<'_>) -> Result<(), Error> {
-        self.apply_change(&self.translate(operation, check)?.group).await
+        self.apply_change(&self.translate(operation, check).await?.group).await
     }
 
     /// Applies a group that may give something back, and tells those who wait.
     pub async fn apply_change(&self, group: &Group) -> Result<(), Error> {
         self.store.apply(group).await?;
-        self.waiters.wake(group);
+        self.changes.waiters.wake(group);
         Ok(())
     }
 
@@ -241,7 +231,7 @@ impl Inner {
         match &self.store {
             Store::Memory(memory) => {
                 memory.apply(&group);
-                self.waiters.wake(&group);
+                self.changes.waiters.wake(&group);
             }
             Store::Shared(shared) => {
                 let inner = self.clone();
@@ -268,30 +258,6 @@ pub(crate) fn decision(translation: &Translation, check: &Check<'_>, answer: &An
     if answer.degraded { decision.into_degraded() } else { decision }
 }
 
-impl Environment for Context<'_> {
-    #[inline]
-    fn limit(&self, name: &str) -> Option<&Limit> {
-        self.limits.get(name)
-    }
-
-    fn names(&self) -> Vec<&str> {
-        self.limits.iter().map(|(name, _)| name).collect()
-    }
-
-    fn calendar(&self) -> &Calendar {
-        static UTC: Calendar = Calendar::UTC;
-        &UTC
-    }
-
-    fn now(&self) -> Micros {
-        self.inner.store.now()
-    }
-
-    fn nonce(&self) -> u128 {
-        self.inner.nonces.next()
-    }
-}
-
 impl Default for Limiter {
     fn default() -> Self {
         Self::new()
@@ -300,6 +266,6 @@ impl Default for Limiter {
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limiter").field("limits", &self.0.limits).finish_non_exhaustive()
+        f.debug_struct("Limiter").field("store", &self.0.store).finish_non_exhaustive()
     }
 }

@@ -25,7 +25,7 @@ const BUILT_IN: [(&str, &str); 4] = [
 /// # Ok::<(), headgate::Invalid>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Limits(HashMap<Box<str>, Limit>);
+pub struct Limits(pub(crate) HashMap<Box<str>, Limit>);
 
 impl Default for Limits {
     fn default() -> Self {

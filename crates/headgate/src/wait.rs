@@ -75,10 +75,10 @@ impl Limiter {
             let problem = "cannot be used while waiting, because every try would get the first answer";
             return Err(Invalid::new(problem).within("id").into());
         }
-        let (inner, waiters) = (&self.0, &self.0.waiters);
+        let (inner, waiters) = (&self.0, &self.0.changes.waiters);
         let deadline = Instant::now() + max_wait.min(Duration::from_micros(MAX_PERIOD));
 
-        let translation = inner.translate(Operation::Check, check)?;
+        let translation = inner.translate(Operation::Check, check).await?;
         let name = translation.group.steps.iter().fold(0u128, |name, step| name.wrapping_add(step.key.into()));
         let refusal = match waiters.has_line(name) {
             false => {
@@ -101,7 +101,7 @@ impl Limiter {
             return Err(refused(self.peek(check).await?));
         };
         loop {
-            let translation = inner.translate(Operation::Check, check)?;
+            let translation = inner.translate(Operation::Check, check).await?;
             // Listen before asking, or a release in between would be missed.
             let mut signals: SmallVec<[_; 2]> =
                 translation.group.steps.iter().map(|step| waiters.signal(step.key).notified()).collect();

@@ -28,7 +28,7 @@ fn usual_length(check: &Check<'_>) -> usize {
 }
 
 /// Rounded up, so that waiting this long is enough.
-fn millis(span: Duration) -> u64 {
+pub fn millis(span: Duration) -> u64 {
     span.as_secs() * 1_000 + u64::from(span.subsec_nanos().div_ceil(1_000_000))
 }
 

@@ -6,6 +6,7 @@ mod body;
 mod problem;
 mod request;
 mod route;
+mod signin;
 
 use std::mem;
 
@@ -74,6 +75,7 @@ impl Api {
                 request::read_check(&body, &mut check)?;
                 self.perform(operation, &check, headers).await
             }
+            Route::SignIn(step) => signin::answer(&self.limiter, step, &body).await,
             Route::Batch => {
                 let checks = request::read_batch(&body)?;
                 let decisions = self.limiter.check_batch(&checks).await?;

@@ -5,12 +5,14 @@ use hyper::header::ALLOW;
 use hyper::{Method, StatusCode};
 
 use super::problem::Problem;
+use super::signin::Step;
 
 #[derive(Clone, Copy)]
 pub enum Route {
     /// Takes one check as its body.
     Single(Operation),
     Batch,
+    SignIn(Step),
     Health,
     Ready,
     OpenApi,
@@ -26,7 +28,7 @@ pub enum Operation {
     Report,
 }
 
-const ROUTES: [(&str, Route); 10] = [
+const ROUTES: [(&str, Route); 12] = [
     ("/v1/check", Route::Single(Operation::Check)),
     ("/v1/batch", Route::Batch),
     ("/v1/peek", Route::Single(Operation::Peek)),
@@ -34,6 +36,8 @@ const ROUTES: [(&str, Route); 10] = [
     ("/v1/release", Route::Single(Operation::Release)),
     ("/v1/reset", Route::Single(Operation::Reset)),
     ("/v1/report", Route::Single(Operation::Report)),
+    ("/v1/signin/attempt", Route::SignIn(Step::Attempt)),
+    ("/v1/signin/success", Route::SignIn(Step::Success)),
     ("/healthz", Route::Health),
     ("/readyz", Route::Ready),
     ("/openapi.json", Route::OpenApi),
@@ -44,7 +48,7 @@ impl Route {
     pub fn find(method: &Method, path: &str) -> Result<Self, Problem> {
         let (_, route) = ROUTES.into_iter().find(|(known, _)| *known == path).ok_or_else(|| not_found(path))?;
         let (is_right, allowed) = match route {
-            Self::Single(_) | Self::Batch => (method == Method::POST, "POST"),
+            Self::Single(_) | Self::Batch | Self::SignIn(_) => (method == Method::POST, "POST"),
             Self::Health | Self::Ready | Self::OpenApi => (matches!(*method, Method::GET | Method::HEAD), "GET, HEAD"),
         };
         if !is_right {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use headgate::{Limiter, Limits};
+use headgate::{Catalog, Limiter};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -27,7 +27,7 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     super::runtime(config.server.threads)?.block_on(serve(config, reloader))
 }
 
-async fn serve(Config { file, server, limits, .. }: Config, reloader: Reloader) -> anyhow::Result<()> {
+async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader) -> anyhow::Result<()> {
     let mut stop =
         StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? };
     let mut hangup = signal(SignalKind::hangup())?;
@@ -35,10 +35,11 @@ async fn serve(Config { file, server, limits, .. }: Config, reloader: Reloader) 
     let listener =
         listener::bind(server.http).with_context(|| format!("server.http: cannot listen on {}", server.http))?;
     let address = listener.local_addr()?;
-    let limiter = open_limiter(&server, limits)?;
+    let limiter = open_limiter(&server, catalog)?;
     limiter.ready().await.context("server.store")?;
     let reloaded = limiter.clone();
-    let reload = reloader.watch(move |config| reloaded.set_limits(config.limits))?;
+    let reload =
+        reloader.watch(move |config| reloaded.set_catalog(config.catalog).expect("it was validated as it was read"))?;
 
     let access = Access::new(address, server.require_key);
     if access.requires_key {
@@ -74,8 +75,8 @@ async fn serve(Config { file, server, limits, .. }: Config, reloader: Reloader) 
     Ok(())
 }
 
-fn open_limiter(server: &ServerSettings, limits: Limits) -> Result<Limiter, headgate::Error> {
-    let builder = Limiter::builder().limits(limits).shadow(server.shadow).dedup_ttl(server.dedup_ttl);
+fn open_limiter(server: &ServerSettings, catalog: Catalog) -> Result<Limiter, headgate::Error> {
+    let builder = Limiter::builder().catalog(catalog).shadow(server.shadow).dedup_ttl(server.dedup_ttl);
     let builder =
         builder.store(&server.store.0).store_timeout(server.store_timeout).on_store_error(server.on_store_error);
     builder.max_memory(server.max_memory).data_dir(&server.data_dir).build()

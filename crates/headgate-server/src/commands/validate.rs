@@ -12,6 +12,11 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
         Some(file) => say(&format!("{} is valid. Its limits:", file.display()))?,
         None => say("There is no headgate.toml here. The defaults and the environment are valid. Their limits:")?,
     }
-    let width = config.limits.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    Ok(config.limits.iter().try_for_each(|(name, limit)| say(&format!("  {name:width$}  {limit}")))?)
+    let width = config.catalog.limits.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    config.catalog.limits.iter().try_for_each(|(name, limit)| say(&format!("  {name:width$}  {limit}")))?;
+    for (name, plan) in &config.catalog.plans {
+        say(&format!("On the plan {name}:"))?;
+        plan.limits.iter().try_for_each(|(name, limit)| say(&format!("  {name:width$}  {limit}")))?;
+    }
+    Ok(())
 }

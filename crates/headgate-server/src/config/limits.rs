@@ -25,7 +25,7 @@ pub fn read(section: Option<&Node>) -> Result<Limits, Fault> {
 }
 
 /// Reads one limit. If it names no kind, its options adjust `inherited`.
-fn read_limit(node: &Node, inherited: Option<&Limit>) -> Result<Limit, Fault> {
+pub(super) fn read_limit(node: &Node, inherited: Option<&Limit>) -> Result<Limit, Fault> {
     let members = match &node.value {
         Value::Text(_) => return node.parse(str::parse),
         Value::List(_) => return Err(node.fault("must be a limit, such as { rate = \"100/s\" } or \"unlimited\"")),

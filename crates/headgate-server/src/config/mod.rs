@@ -3,6 +3,7 @@
 //! `file` and `environment` build one tree of text, in which every value knows where it was written. Each section has
 //! a module that reads its part of that tree, and whatever no section asks for is an error.
 
+mod catalog;
 mod environment;
 mod fault;
 mod file;
@@ -13,7 +14,7 @@ mod tree;
 
 use std::path::{Path, PathBuf};
 
-use headgate::Limits;
+use headgate::Catalog;
 
 pub use self::fault::Fault;
 pub use self::reload::Reloader;
@@ -27,7 +28,7 @@ pub struct Config {
     /// The file that was read, if any.
     pub file: Option<PathBuf>,
     pub server: ServerSettings,
-    pub limits: Limits,
+    pub catalog: Catalog,
     /// What looks like a mistake, but may be meant for another program.
     pub warnings: Vec<String>,
 }
@@ -42,9 +43,9 @@ impl Config {
 
         let mut sections = root.fields()?;
         let server = ServerSettings::read(sections.table("server")?)?;
-        let limits = limits::read(sections.take("limits")?)?;
+        let catalog = catalog::read(&mut sections)?;
         let warnings = environment::near_misses(sections.known());
         sections.finish()?;
-        Ok(Self { file: file.map(Path::to_owned), server, limits, warnings })
+        Ok(Self { file: file.map(Path::to_owned), server, catalog, warnings })
     }
 }

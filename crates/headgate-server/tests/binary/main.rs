@@ -13,3 +13,4 @@ mod mistakes;
 mod openapi;
 mod reload;
 mod support;
+mod tenants;

@@ -77,6 +77,10 @@ impl Database {
         Self { pool, schema, is_set_up: false.into(), is_too_strict: false.into(), patience: SECOND.into() }
     }
 
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
     pub fn set_patience(&self, patience: Duration) {
         self.patience.store(micros(patience), Relaxed);
     }

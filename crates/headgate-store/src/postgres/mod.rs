@@ -5,6 +5,7 @@ mod arguments;
 mod connect;
 mod database;
 mod fault;
+mod records;
 mod schema;
 mod tls;
 mod url;
@@ -112,6 +113,10 @@ impl Backend for PostgresBackend {
     fn apply<'a>(&'a self, batch: Batch<'a>) -> Pending<'a, Vec<Result<Reply, Failure>>> {
         let fail_all = move |fault: Fault| vec![Err(fault.into()); batch.requests.len()];
         Box::pin(async move { self.apply_batch(batch).await.unwrap_or_else(fail_all) })
+    }
+
+    fn records(&self) -> Option<&dyn crate::records::RecordBackend> {
+        Some(self)
     }
 
     fn purge(&self, now: Option<Micros>) -> Pending<'_, Result<(), Failure>> {

@@ -25,6 +25,7 @@ const MIGRATIONS: &[&str] = &[concat!(
     include_str!("sql/v1/check_counter.sql"),
     include_str!("sql/v1/purge.sql"),
     include_str!("sql/v1/probe.sql"),
+    include_str!("sql/v1/records.sql"),
 )];
 
 #[derive(Debug)]

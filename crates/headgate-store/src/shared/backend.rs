@@ -25,6 +25,11 @@ pub trait Backend: Send + Sync + 'static {
     /// Applies the requests of `batch` in order, each all or nothing, and gives one result for each.
     fn apply<'a>(&'a self, batch: Batch<'a>) -> Pending<'a, Vec<Result<Reply, Failure>>>;
 
+    /// Where the directory is kept.
+    fn records(&self) -> Option<&dyn crate::records::RecordBackend> {
+        None
+    }
+
     /// Called every second while the database is in reach, to delete some of what has expired. `now` is as in [`Batch`].
     fn purge(&self, _now: Option<Micros>) -> Pending<'_, Result<(), Failure>> {
         Box::pin(async { Ok(()) })

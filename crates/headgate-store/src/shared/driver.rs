@@ -1,4 +1,4 @@
-//! The Tokio runtime that a shared store's connections and timers run on.
+//! The Tokio runtime that connections, look-ups and their timers run on.
 
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
@@ -7,8 +7,8 @@ use crate::StoreError;
 /// The application's runtime if that has worker threads, which saves each check a trip to another thread and back.
 /// Otherwise one of our own, so that a synchronous check can always wait for it.
 #[derive(Debug)]
-pub(super) struct Driver {
-    pub handle: Handle,
+pub struct Driver {
+    handle: Handle,
     own: Option<Runtime>,
 }
 
@@ -17,6 +17,12 @@ fn multi_threaded_runtime() -> Option<Handle> {
 }
 
 impl Driver {
+    /// Where to spawn tasks.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// Adopts the current runtime, or starts one.
     pub fn new() -> Result<Self, StoreError> {
         if let Some(handle) = multi_threaded_runtime() {
             return Ok(Self { handle, own: None });

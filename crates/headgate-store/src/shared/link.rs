@@ -64,7 +64,7 @@ impl Link {
 
     /// Gives the store's time.
     pub async fn probe(&self, limit: Duration) -> Result<Micros, Failure> {
-        let time = timeout(limit, self.backend.probe()).await.unwrap_or_else(|_| Err(silence(limit)))?;
+        let time = within(limit, self.backend.probe()).await?;
         Ok(self.clock.custom_time().unwrap_or(time))
     }
 
@@ -89,6 +89,10 @@ impl Link {
             tracing::info!("the store is back");
         }
     }
+}
+
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    timeout(limit, call).await.unwrap_or_else(|_| Err(silence(limit)))
 }
 
 fn silence(waited: Duration) -> Failure {

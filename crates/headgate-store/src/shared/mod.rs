@@ -18,7 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use driver::block_on;
+pub use driver::{Driver, block_on};
 use headgate_core::time::Micros;
 use headgate_core::{Group, OnStoreError};
 use parking_lot::Mutex;
@@ -29,7 +29,6 @@ pub use url::backend_for;
 use self::backend::{Backend, Failure, Request};
 use self::batcher::{Batcher, abandoned};
 use self::debts::Debts;
-use self::driver::Driver;
 use self::link::Link;
 use self::local::Local;
 use crate::{Answer, MemoryOptions, MemoryStore, Nonces, StoreError};
@@ -58,7 +57,7 @@ pub struct SharedStore {
     shared: Arc<Shared>,
     /// Each task that nobody awaits holds it for reading, so that closing can wait for them all.
     unawaited: Arc<RwLock<()>>,
-    driver: Driver,
+    driver: Arc<Driver>,
 }
 
 /// What callers and background tasks have in common.
@@ -74,19 +73,18 @@ struct Shared {
 
 impl SharedStore {
     /// Opens a store. It connects when it is first used.
-    pub fn open(backend: Box<dyn Backend>, options: SharedOptions) -> Result<Self, StoreError> {
-        let driver = Driver::new()?;
+    pub fn open(backend: Box<dyn Backend>, options: SharedOptions, driver: Arc<Driver>) -> Result<Self, StoreError> {
         let link = Link::new(backend, options.timeout, options.memory.clock.clone());
         let shared = Arc::new(Shared {
-            batcher: Arc::new(Batcher::new(link, driver.handle.clone())),
+            batcher: Arc::new(Batcher::new(link, driver.handle().clone())),
             on_store_error: options.on_store_error,
             debts: Mutex::new(Debts::new(options.memory.max_memory)),
             local: Local::new(MemoryStore::open(options.memory)?),
             unpaid: Default::default(),
             nonces: Nonces::new()?,
         });
-        driver.handle.spawn(recovery::every_second(Arc::downgrade(&shared), Shared::watch));
-        driver.handle.spawn(recovery::every_second(Arc::downgrade(&shared), Shared::purge));
+        driver.handle().spawn(recovery::every_second(Arc::downgrade(&shared), Shared::watch));
+        driver.handle().spawn(recovery::every_second(Arc::downgrade(&shared), Shared::purge));
         Ok(Self { shared, unawaited: Arc::default(), driver })
     }
 
@@ -130,18 +128,33 @@ impl SharedStore {
         task: impl Future<Output = T> + Send + 'static,
     ) -> tokio::task::JoinHandle<T> {
         let unawaited = self.unawaited.clone().try_read_owned();
-        self.driver.handle.spawn(async move {
+        self.driver.handle().spawn(async move {
             let _unawaited = unawaited;
             task.await
         })
     }
 
+    /// Makes a call to the database's records, under the deadline. In an outage it fails at once.
+    #[cfg(feature = "directory")]
+    pub(crate) async fn with_records<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&dyn crate::records::RecordBackend) -> backend::Pending<'_, Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.drive(|shared| async move {
+            let link = &shared.batcher.link;
+            link.outage().map_or(Ok(()), Err)?;
+            let records = link.backend.records().ok_or(Failure::Unavailable("this store has no directory".into()))?;
+            link::within(link.timeout, call(records)).await
+        })
+        .await
+    }
+
     /// Runs `task` where the connections live.
-    async fn drive<Task>(&self, task: impl FnOnce(Arc<Shared>) -> Task) -> Result<(), StoreError>
+    async fn drive<T: Send + 'static, Task>(&self, task: impl FnOnce(Arc<Shared>) -> Task) -> Result<T, StoreError>
     where
-        Task: Future<Output = Result<(), Failure>> + Send + 'static,
+        Task: Future<Output = Result<T, Failure>> + Send + 'static,
     {
-        Ok(self.driver.handle.spawn(task(self.shared.clone())).await.unwrap_or_else(|_| Err(abandoned()))?)
+        Ok(self.driver.handle().spawn(task(self.shared.clone())).await.unwrap_or_else(|_| Err(abandoned()))?)
     }
 }
 

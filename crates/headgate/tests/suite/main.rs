@@ -13,4 +13,5 @@ mod model;
 mod persistence;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod tenants;
 mod waiting;

@@ -19,6 +19,8 @@ macro_rules! outage_suite {
             the_local_fallback_keeps_spent_keys_spent_and_pays_back
             no_load_gets_past_the_limit_through_a_kill_and_a_freeze
         }
+        #[cfg(feature = "directory")]
+        tests_of! { crate::conformance::directory, &mut $database; a_suspension_outlasts_an_outage_and_a_crash }
     };
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use headgate::{Builder, Check, Clock, Decision, Entry, Limit, Limiter};
+use headgate::{Builder, Catalog, Check, Clock, Decision, Entry, Limit, Limiter, Plan};
 
 /// 2027-01-01T00:00:00Z.
 pub const START: Duration = Duration::from_secs(1_798_761_600);
@@ -133,6 +133,26 @@ pub async fn at_once(limiters: &[Limiter], checks: impl IntoIterator<Item = Chec
 
 pub fn count_allowed(decisions: &[Decision]) -> usize {
     decisions.iter().filter(|decision| decision.allowed()).count()
+}
+
+/// Polls, in real time, for something that happens in the background.
+pub async fn eventually(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !has_happened().await {
+        assert!(started.elapsed() < secs(60), "gave up waiting until {what}");
+        tokio::time::sleep(ms(5)).await;
+    }
+}
+
+/// The built-in limits and `monthly`, and a plan `pro` that raises some.
+pub fn catalog() -> Catalog {
+    let (mut catalog, mut pro) = (Catalog::default(), Plan::default());
+    catalog.limits.insert("monthly", limit("window=3/month")).unwrap();
+    pro.retention = Some(DAY * 90);
+    let limits = [("ingest", "1000/s burst=2000"), ("series", "unlimited"), ("monthly", "window=5/month")];
+    pro.limits.extend(limits.map(|(name, text)| (name.to_owned(), limit(text))));
+    catalog.plans.insert("pro".into(), pro);
+    catalog
 }
 
 /// Makes a test of each named function in `$module`, which is called with `$argument`.

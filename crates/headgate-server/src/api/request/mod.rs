@@ -3,8 +3,10 @@
 mod objects;
 mod values;
 
+use std::marker::PhantomData;
+
 use headgate::{Check, Invalid};
-use serde::de::DeserializeSeed;
+use serde::de::{DeserializeOwned, DeserializeSeed};
 use serde_json::error::Category;
 
 use self::objects::{BatchReader, CheckReader};
@@ -30,6 +32,12 @@ pub fn read_batch(body: &[u8]) -> Result<Vec<Check<'_>>, Invalid> {
     }
 }
 
+/// Reads any other body.
+pub fn read_value<T: DeserializeOwned>(body: &[u8], example: &str) -> Result<T, Invalid> {
+    let text = text_of(body)?;
+    serde_json::from_str(text).map_err(|_| explain(text, PhantomData::<T>, example))
+}
+
 #[inline]
 fn text_of(body: &[u8]) -> Result<&str, Invalid> {
     let text = str::from_utf8(body).map_err(|error| Invalid::new(format!("the body is not UTF-8: {error}")))?;
@@ -45,11 +53,11 @@ fn parse<'a>(text: &'a str, reader: impl DeserializeSeed<'a, Value = ()>) -> ser
 
 /// Reads a wrong body a second time, keeping track of the path, which good bodies then need not pay for.
 #[cold]
-fn explain<'a>(text: &'a str, reader: impl DeserializeSeed<'a, Value = ()>, example: &str) -> Invalid {
+fn explain<'a>(text: &'a str, reader: impl DeserializeSeed<'a>, example: &str) -> Invalid {
     let mut json = serde_json::Deserializer::from_str(text);
     let mut track = serde_path_to_error::Track::new();
     let result = reader.deserialize(serde_path_to_error::Deserializer::new(&mut json, &mut track));
-    let error = result.and_then(|()| json.end()).expect_err("the same text has just failed");
+    let error = result.and_then(|_| json.end()).expect_err("the same text has just failed");
     if error.classify() != Category::Data {
         return Invalid::new(format!("the body is not valid JSON ({error}); send one such as {example}"));
     }

@@ -1,8 +1,11 @@
 //! What every store must do.
 
 pub mod counting;
+#[cfg(feature = "directory")]
+pub mod directory;
 pub mod operations;
 pub mod racing;
+pub mod tenants;
 
 /// Runs the conformance suite and the differential test. `$url` gives the URL of a new, empty store each time.
 macro_rules! conformance_suite {
@@ -47,6 +50,20 @@ macro_rules! conformance_suite {
             callers_on_a_new_key_get_exactly_the_limit
             opposite_orders_do_not_deadlock
             one_id_on_several_replicas_is_one_charge
+        }
+        tests_of! { crate::conformance::tenants, crate::support::Rig::open(&$url).await;
+            a_change_of_plan_keeps_tokens_and_counts
+            a_suspended_tenant_is_refused_everything
+            windows_follow_the_billing_day_and_the_zone
+            parallel_wrong_passwords_get_ten_tries
+            the_lockout_delays_before_it_refuses
+            signing_in_forgets_the_account_and_one_of_the_address
+        }
+        #[cfg(feature = "directory")]
+        tests_of! { crate::conformance::directory, &$url;
+            tenants_are_stored_faithfully_and_paged
+            a_change_bites_at_once_here_and_within_the_period_elsewhere
+            concurrent_changes_are_all_kept_and_a_mistake_changes_nothing
         }
         tests_of! { crate::differential, crate::support::Rig::open(&$url).await; every_answer_matches_the_model }
     };

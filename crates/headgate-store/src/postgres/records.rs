@@ -1,0 +1,64 @@
+//! The directory's records, in one table.
+
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
+
+use super::PostgresBackend;
+use super::database::{Argument, Call};
+use super::fault::Fault;
+use crate::records::{Collection, RecordBackend, Replacement, Value};
+use crate::shared::backend::{Failure, Pending};
+
+impl PostgresBackend {
+    async fn call_on<T>(
+        &self,
+        collection: Collection,
+        (function, is_repeatable): (&str, bool),
+        arguments: &[Argument<'_>],
+        read: fn(Row) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T, Failure> {
+        let name = collection.name();
+        let arguments = [&[(&name as _, Type::TEXT)], arguments].concat();
+        let sql = self.database.schema().call(&format!("SELECT * FROM headgate.{function}"), arguments.len());
+        let row = self.database.call(Call { sql: &sql, arguments: &arguments, is_repeatable }).await?;
+        Ok(read(row).map_err(Fault::from)?)
+    }
+}
+
+impl RecordBackend for PostgresBackend {
+    fn get<'a>(
+        &'a self,
+        collection: Collection,
+        ids: &'a [String],
+    ) -> Pending<'a, Result<Vec<Option<Value>>, Failure>> {
+        Box::pin(async move {
+            let ids: Vec<_> = ids.iter().map(String::as_bytes).collect();
+            self.call_on(collection, ("get_records_v1", true), &[(&ids, Type::BYTEA_ARRAY)], |row| row.try_get(0)).await
+        })
+    }
+
+    fn replace<'a>(&'a self, collection: Collection, write: &'a Replacement) -> Pending<'a, Result<bool, Failure>> {
+        Box::pin(async move {
+            let id = write.id.as_bytes();
+            let arguments = [(&id as _, Type::BYTEA), (&write.old as _, Type::BYTEA), (&write.new as _, Type::BYTEA)];
+            self.call_on(collection, ("replace_record_v1", false), &arguments, |row| row.try_get(0)).await
+        })
+    }
+
+    fn page<'a>(
+        &'a self,
+        collection: Collection,
+        after: &'a str,
+        limit: usize,
+    ) -> Pending<'a, Result<Vec<(String, Value)>, Failure>> {
+        Box::pin(async move {
+            let (after, limit) = (after.as_bytes(), limit as i64);
+            let arguments = [(&after as _, Type::BYTEA), (&limit as _, Type::INT8)];
+            let read = |row: Row| {
+                let (ids, records): (Vec<&[u8]>, Vec<Value>) = (row.try_get(0)?, row.try_get(1)?);
+                Ok(ids.into_iter().map(|id| String::from_utf8_lossy(id).into_owned()).zip(records).collect())
+            };
+            self.call_on(collection, ("page_records_v1", true), &arguments, read).await
+        })
+    }
+}

@@ -1,0 +1,48 @@
+-- The directory's tenants and keys. Ids are bytes, because text cannot hold NUL and sorts by the locale.
+CREATE TABLE headgate.records (
+    collection text NOT NULL,
+    id bytea NOT NULL,
+    record bytea NOT NULL,
+    PRIMARY KEY (collection, id)
+);
+
+-- The record with each of `ids`, or NULL.
+CREATE FUNCTION headgate.get_records_v1(wanted text, ids bytea[]) RETURNS bytea[]
+LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(
+        SELECT (SELECT r.record FROM headgate.records AS r WHERE r.collection = wanted AND r.id = asked.id)
+        FROM unnest(ids) WITH ORDINALITY AS asked (id, place)
+        ORDER BY asked.place
+    );
+$$;
+
+-- Replaces `old_record` with `new_record`, and tells whether it was there to replace. NULL stands for no record.
+CREATE FUNCTION headgate.replace_record_v1(wanted text, wanted_id bytea, old_record bytea, new_record bytea)
+RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- A database may be set to acknowledge counts before they are on its disk, but a suspension must not be lost.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    IF old_record IS NULL AND new_record IS NULL THEN
+        RETURN NOT EXISTS (SELECT FROM headgate.records WHERE collection = wanted AND id = wanted_id);
+    ELSIF old_record IS NULL THEN
+        INSERT INTO headgate.records VALUES (wanted, wanted_id, new_record) ON CONFLICT DO NOTHING;
+    ELSIF new_record IS NULL THEN
+        DELETE FROM headgate.records WHERE collection = wanted AND id = wanted_id AND record = old_record;
+    ELSE
+        UPDATE headgate.records SET record = new_record
+        WHERE collection = wanted AND id = wanted_id AND record = old_record;
+    END IF;
+    RETURN FOUND;
+END
+$$;
+
+CREATE FUNCTION headgate.page_records_v1(wanted text, after_id bytea, most bigint, OUT ids bytea[], OUT records bytea[])
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(array_agg(page.id ORDER BY page.id), '{}'), coalesce(array_agg(page.record ORDER BY page.id), '{}')
+    FROM (
+        SELECT id, record FROM headgate.records WHERE collection = wanted AND id > after_id ORDER BY id LIMIT most
+    ) AS page;
+$$;

@@ -1,0 +1,155 @@
+//! The records beside a memory store, in a redb database.
+//!
+//! Version 1 is the file `directory` in the data directory, with a table of strings to bytes for each collection, and the
+//! table `format`, whose `version` is 1.
+
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use redb::backends::InMemoryBackend;
+use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+
+use super::{Collection, Replacement, Value};
+use crate::data_dir::private_file;
+use crate::{DataDir, StoreError};
+
+const VERSION: u32 = 1;
+const FORMAT: TableDefinition<'_, &str, u32> = TableDefinition::new("format");
+/// Tenants in use are in the limiter's own cache.
+const CACHE_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub(super) struct Embedded {
+    /// `None` for records that are only in memory.
+    path: Option<PathBuf>,
+    /// `None` once closed.
+    open: Mutex<Option<Open>>,
+}
+
+#[derive(Debug)]
+struct Open {
+    dir: Option<Arc<DataDir>>,
+    /// Created by the first write, so that a server which needs none starts even on a full disk.
+    database: Option<Arc<Database>>,
+}
+
+type Table = ReadOnlyTable<&'static str, &'static [u8]>;
+
+fn definition(collection: Collection) -> TableDefinition<'static, &'static str, &'static [u8]> {
+    TableDefinition::new(collection.name())
+}
+
+impl Embedded {
+    /// A file that cannot be read is an error: to start without it would lift every suspension in it.
+    pub fn open(dir: Option<Arc<DataDir>>) -> Result<Self, StoreError> {
+        let path = dir.as_ref().map(|dir| dir.path().join("directory"));
+        let embedded = Self { path, open: Mutex::new(Some(Open { dir, database: None })) };
+        let version = embedded.read(FORMAT, |format| Ok(format.get("version")?.map(|version| version.value())))?;
+        match (version.flatten(), &embedded.path) {
+            (Some(version), Some(path)) if version > VERSION => {
+                Err(StoreError::NewerFormat { path: path.clone(), version })
+            }
+            _ => Ok(embedded),
+        }
+    }
+
+    pub fn close(&self) {
+        self.open.lock().take();
+    }
+
+    pub fn get(&self, collection: Collection, ids: &[String]) -> Result<Vec<Option<Value>>, StoreError> {
+        let get = |table: &Table, id: &str| Ok(table.get(id)?.map(|value| value.value().to_vec()));
+        let values = self.read(definition(collection), |table| ids.iter().map(|id| get(table, id)).collect())?;
+        Ok(values.unwrap_or_else(|| vec![None; ids.len()]))
+    }
+
+    pub fn page(&self, collection: Collection, after: &str, limit: usize) -> Result<Vec<(String, Value)>, StoreError> {
+        let page = self.read(definition(collection), |table| {
+            let records = ReadableTable::range(table, (Bound::Excluded(after), Bound::<&str>::Unbounded))?.take(limit);
+            records
+                .map(|record| Ok(record.map(|(id, value)| (id.value().to_owned(), value.value().to_vec()))?))
+                .collect()
+        })?;
+        Ok(page.unwrap_or_default())
+    }
+
+    pub fn replace(&self, collection: Collection, write: &Replacement) -> Result<bool, StoreError> {
+        let replaced = self.with_database(true, |database| {
+            let transaction = database.begin_write()?;
+            transaction.open_table(FORMAT)?.insert("version", VERSION)?;
+            let mut table = transaction.open_table(definition(collection))?;
+            let old = match &write.new {
+                Some(new) => table.insert(write.id.as_str(), new.as_slice())?,
+                None => table.remove(write.id.as_str())?,
+            };
+            let was_as_expected = old.map(|old| old.value().to_vec()) == write.old;
+            drop(table);
+            if was_as_expected {
+                transaction.commit()?;
+            }
+            Ok(was_as_expected)
+        })?;
+        Ok(replaced == Some(true))
+    }
+
+    /// Gives `None` if nothing has been written to the table yet.
+    fn read<V: redb::Value, T>(
+        &self,
+        table: TableDefinition<'_, &'static str, V>,
+        read: impl FnOnce(&ReadOnlyTable<&'static str, V>) -> Result<T, redb::Error>,
+    ) -> Result<Option<T>, StoreError> {
+        let result = self.with_database(false, |database| match database.begin_read()?.open_table(table) {
+            Err(TableError::TableDoesNotExist(_)) => Ok(None),
+            table => read(&table?).map(Some),
+        });
+        result.map(Option::flatten)
+    }
+
+    /// Gives `None` if there is no database, and it is not to be created.
+    fn with_database<T>(
+        &self,
+        create: bool,
+        work: impl FnOnce(&Database) -> Result<T, redb::Error>,
+    ) -> Result<Option<T>, StoreError> {
+        let database = match &mut *self.open.lock() {
+            None => return Err(StoreError::Unavailable("the limiter has been closed".into())),
+            Some(Open { database: Some(database), .. }) => database.clone(),
+            Some(_) if !create && self.path.as_ref().is_none_or(|path| !path.exists()) => return Ok(None),
+            Some(open) => open
+                .database
+                .insert(Arc::new(self.load(open.dir.as_deref()).map_err(|error| self.failure(error))?))
+                .clone(),
+        };
+        work(&database).map(Some).map_err(|error| {
+            // After a failed write, redb refuses everything until it is opened again.
+            if let (Some(open), Some(_)) = (&mut *self.open.lock(), &self.path) {
+                open.database = None;
+            }
+            self.failure(error)
+        })
+    }
+
+    fn load(&self, dir: Option<&DataDir>) -> Result<Database, redb::Error> {
+        let mut builder = Database::builder();
+        builder.set_cache_size(CACHE_BYTES);
+        let (Some(dir), Some(path)) = (dir, &self.path) else {
+            return Ok(builder.create_with_backend(InMemoryBackend::new())?);
+        };
+        if !path.exists() {
+            // It gets its name only once it is a database, so a file of that name which is not one is damaged.
+            let draft = path.with_extension("draft");
+            private_file().truncate(true).open(&draft)?;
+            drop(builder.create(&draft)?);
+            std::fs::rename(&draft, path)?;
+            dir.sync()?;
+        }
+        Ok(builder.open(path)?)
+    }
+
+    fn failure(&self, error: redb::Error) -> StoreError {
+        let place = self.path.as_ref().map_or("memory".into(), |path| path.display().to_string());
+        StoreError::Unavailable(format!("cannot use the tenants and keys in {place}: {error}").into())
+    }
+}

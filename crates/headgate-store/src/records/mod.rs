@@ -1,0 +1,62 @@
+//! Records that last until they are deleted, in the same database as the counts: the directory's tenants and keys.
+
+#[cfg(feature = "directory")]
+mod embedded;
+#[cfg(feature = "directory")]
+mod store;
+
+#[cfg(feature = "directory")]
+pub use store::Records;
+
+use crate::shared::backend::{Failure, Pending};
+
+/// A kind of record. Ids are unique within one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Collection {
+    /// Tenants, by name.
+    Tenants,
+    /// API keys, by id.
+    Keys,
+}
+
+impl Collection {
+    /// What databases call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tenants => "tenants",
+            Self::Keys => "keys",
+        }
+    }
+}
+
+/// The bytes of a record, which are never empty.
+pub type Value = Vec<u8>;
+
+/// One write, which takes effect only if the record is still as it was read. `None` stands for no record.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    /// Which record.
+    pub id: String,
+    /// What it must be now.
+    pub old: Option<Value>,
+    /// What it becomes.
+    pub new: Option<Value>,
+}
+
+/// A database's side of the records. The methods are those of `Records`.
+pub trait RecordBackend: Send + Sync {
+    /// The record with each of `ids`.
+    fn get<'a>(&'a self, collection: Collection, ids: &'a [String])
+    -> Pending<'a, Result<Vec<Option<Value>>, Failure>>;
+
+    /// Makes the write, durably, and tells whether the record was as expected.
+    fn replace<'a>(&'a self, collection: Collection, write: &'a Replacement) -> Pending<'a, Result<bool, Failure>>;
+
+    /// The first `limit` records whose ids come after `after`, in the order of their bytes.
+    fn page<'a>(
+        &'a self,
+        collection: Collection,
+        after: &'a str,
+        limit: usize,
+    ) -> Pending<'a, Result<Vec<(String, Value)>, Failure>>;
+}

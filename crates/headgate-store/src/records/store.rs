@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::embedded::Embedded;
+use super::{Collection, Replacement, Value};
+use crate::shared::SharedStore;
+use crate::{DataDir, Store, StoreError};
+
+/// The records of a store. Clones share them.
+#[derive(Clone, Debug)]
+pub struct Records(Place);
+
+#[derive(Clone, Debug)]
+enum Place {
+    Embedded(Arc<Embedded>, Handle),
+    Shared(Arc<SharedStore>),
+}
+
+impl Records {
+    /// Those in `store`'s database. Beside a memory store they are in `data_dir` or, without one, in memory.
+    pub fn open(store: &Store, data_dir: Option<Arc<DataDir>>, runtime: &Handle) -> Result<Self, StoreError> {
+        Ok(Self(match store {
+            Store::Memory(_) => Place::Embedded(Arc::new(Embedded::open(data_dir)?), runtime.clone()),
+            Store::Shared(shared) => Place::Shared(shared.clone()),
+        }))
+    }
+
+    /// The record with each of `ids`.
+    pub async fn get(&self, collection: Collection, ids: Vec<String>) -> Result<Vec<Option<Value>>, StoreError> {
+        match &self.0 {
+            Place::Embedded(embedded, runtime) => blocking(embedded, runtime, move |it| it.get(collection, &ids)).await,
+            Place::Shared(shared) => {
+                shared.with_records(move |it| Box::pin(async move { it.get(collection, &ids).await })).await
+            }
+        }
+    }
+
+    /// Makes the write if the record is as expected, and tells whether it was. Once this returns, it survives a kill.
+    pub async fn replace(&self, collection: Collection, write: Replacement) -> Result<bool, StoreError> {
+        match &self.0 {
+            Place::Embedded(embedded, runtime) => {
+                blocking(embedded, runtime, move |it| it.replace(collection, &write)).await
+            }
+            Place::Shared(shared) => {
+                shared.with_records(move |it| Box::pin(async move { it.replace(collection, &write).await })).await
+            }
+        }
+    }
+
+    /// The first `limit` records whose ids come after `after`, in the order of their bytes.
+    pub async fn page(
+        &self,
+        collection: Collection,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Value)>, StoreError> {
+        let after = after.to_owned();
+        match &self.0 {
+            Place::Embedded(embedded, runtime) => {
+                blocking(embedded, runtime, move |it| it.page(collection, &after, limit)).await
+            }
+            Place::Shared(shared) => {
+                shared.with_records(move |it| Box::pin(async move { it.page(collection, &after, limit).await })).await
+            }
+        }
+    }
+
+    /// Lets go of the data directory. Later calls fail.
+    pub fn close(&self) {
+        if let Place::Embedded(embedded, _) = &self.0 {
+            embedded.close();
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    embedded: &Arc<Embedded>,
+    runtime: &Handle,
+    work: impl FnOnce(&Embedded) -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    let embedded = embedded.clone();
+    let result = runtime.spawn_blocking(move || work(&embedded)).await;
+    result.unwrap_or_else(|error| Err(StoreError::Unavailable(error.to_string().into())))
+}

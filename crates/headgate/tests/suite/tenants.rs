@@ -1,0 +1,287 @@
+//! Where a tenant's limits come from, and the cache in front of a provider.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use headgate::{Check, Entry, Limiter, Provider, Reason, Source, Tenant};
+use tokio::sync::watch;
+
+use crate::support::*;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Health {
+    Up,
+    Failing,
+    Panicking,
+    Stalled,
+}
+
+/// An application's table of tenants.
+#[derive(Clone)]
+struct Table {
+    rows: Arc<Mutex<HashMap<String, Tenant>>>,
+    queries: Arc<Mutex<HashMap<String, usize>>>,
+    health: watch::Sender<Health>,
+}
+
+impl Provider for Table {
+    type Error = &'static str;
+
+    async fn tenant(&self, name: &str) -> Result<Option<Tenant>, Self::Error> {
+        let row = self.rows.lock().unwrap().get(name).cloned();
+        *self.queries.lock().unwrap().entry(name.into()).or_default() += 1;
+        let health = *self.health.subscribe().wait_for(|health| *health != Health::Stalled).await.unwrap();
+        assert!(health != Health::Panicking, "the provider has a bug");
+        if health == Health::Up { Ok(row) } else { Err("connection refused") }
+    }
+}
+
+impl Table {
+    fn open(timeout: Duration) -> (Self, Limiter, TestClock) {
+        let (table, clock) = (
+            Self { rows: Arc::default(), queries: Arc::default(), health: watch::Sender::new(Health::Up) },
+            TestClock::new(),
+        );
+        table.set("acme", Tenant::on_plan("pro"));
+        table.set("overdue", suspended());
+        let limiter =
+            clock.builder().catalog(catalog()).provider(table.clone()).store_timeout(timeout).build().unwrap();
+        (table, limiter, clock)
+    }
+
+    fn set(&self, name: &str, tenant: Tenant) {
+        self.rows.lock().unwrap().insert(name.into(), tenant);
+    }
+
+    fn queries(&self, name: &str) -> usize {
+        self.queries.lock().unwrap().get(name).copied().unwrap_or(0)
+    }
+}
+
+fn suspended() -> Tenant {
+    let mut tenant = Tenant::default();
+    tenant.suspended = true;
+    tenant
+}
+
+fn ingest(tenant: &str) -> Check<'static> {
+    Check::new(Entry::named("ingest")).tenant(tenant.to_owned())
+}
+
+/// The burst that `tenant` has, which is 0 if it is suspended.
+async fn burst(limiter: &Limiter, tenant: &str) -> u64 {
+    limiter.peek(&ingest(tenant)).await.unwrap().limits()[0].limit().unwrap()
+}
+
+/// Long enough for the cache to have looked at the clock several times.
+async fn settle() {
+    tokio::time::sleep(ms(60)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_override_beats_the_plan_which_beats_the_defaults() {
+    let (table, limiter, _) = Table::open(secs(30));
+    let (mut provided, mut listed, mut catalog) = (Tenant::on_plan("pro"), Tenant::default(), catalog());
+    provided.limits.insert("payload".into(), limit("size=1"));
+    listed.limits.extend([("payload".into(), limit("size=2")), ("series".into(), limit("distinct=3"))]);
+    (provided.billing_day, listed.billing_day, listed.timezone) =
+        (Some(4), Some(5), Some("asia/tokyo".parse().unwrap()));
+    table.set("acme", provided);
+    table.set("lapsed", Tenant::on_plan("withdrawn"));
+    table.set("banned", Tenant::on_plan("pro"));
+    catalog.tenants.extend([
+        ("acme".into(), listed),
+        ("banned".into(), suspended()),
+        ("overdue".into(), Tenant::default()),
+    ]);
+    limiter.set_catalog(catalog).unwrap();
+
+    let terms = limiter.terms("acme").await.unwrap();
+    assert_eq!(
+        (terms.retention, terms.billing_day, terms.timezone.name()),
+        ((DAY * 90, Source::Plan), 4, "Asia/Tokyo")
+    );
+    let expected = [
+        ("payload", 1, Source::Provider),
+        ("series", 3, Source::Catalog),
+        ("ingest", 2_000, Source::Plan),
+        ("requests", 600, Source::Default),
+    ];
+    for (name, capacity, source) in expected {
+        let decision = limiter.peek(&Check::new(Entry::named(name)).tenant("acme")).await.unwrap();
+        assert_eq!((decision.limits()[0].limit(), terms.limits[name].1), (Some(capacity), source), "{name}");
+    }
+    for (tenant, expected) in [("lapsed", 200), ("stranger", 200), ("banned", 0), ("overdue", 0)] {
+        assert_eq!(burst(&limiter, tenant).await, expected, "{tenant}");
+    }
+    assert_eq!(limiter.terms("stranger").await.unwrap().retention, (DAY * 30, Source::Default));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn steady_traffic_costs_one_query_a_period() {
+    let (table, limiter, clock) = Table::open(secs(30));
+    let crowd = || ["acme", "stranger"].repeat(50).into_iter().map(ingest);
+    _ = at_once(std::slice::from_ref(&limiter), crowd()).await;
+    assert_eq!((table.queries("acme"), table.queries("stranger")), (1, 1));
+    for period in 1..=6 {
+        _ = limiter.check_batch(&crowd().collect::<Vec<_>>()).await.unwrap();
+        clock.advance(secs(5));
+        eventually("the miss is refreshed", async || table.queries("stranger") == 1 + period).await;
+        settle().await;
+        assert_eq!(table.queries("acme"), 1 + period / 6);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refresh_keeps_nobody_waiting() {
+    let (table, limiter, clock) = Table::open(secs(30));
+    let handle = limiter.handle_for("acme", "ingest").unwrap();
+    eventually("the handle has used the tenant again", async || {
+        settle().await;
+        handle.check("").unwrap().allowed()
+    })
+    .await;
+    table.set("acme", suspended());
+    table.health.send_replace(Health::Stalled);
+    clock.advance(secs(30));
+    eventually("the refresh starts", async || table.queries("acme") == 2).await;
+    assert_eq!(tokio::time::timeout(Duration::ZERO, burst(&limiter, "acme")).await, Ok(2_000));
+    table.health.send_replace(Health::Up);
+    eventually("the handle hears", async || handle.check("").unwrap().reason() == Some(Reason::Suspended)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn memory_follows_the_tenants_in_use_and_an_idle_one_is_not_stale() {
+    let (table, limiter, clock) = Table::open(secs(30));
+    let names: Vec<_> = (0..1_000).map(|number| number.to_string()).collect();
+    names.iter().step_by(2).for_each(|name| table.set(name, Tenant::on_plan("pro")));
+    _ = limiter.check_batch(&names.iter().map(|name| ingest(name)).collect::<Vec<_>>()).await.unwrap();
+    assert_eq!(limiter.cached_tenants(), 1_000);
+    clock.advance(secs(30));
+    eventually("unknown names go", async || limiter.cached_tenants() == 500).await;
+    table.set("0", suspended());
+    assert_eq!(burst(&limiter, "0").await, 0);
+    clock.advance(HOUR);
+    eventually("only the suspended one is left", async || limiter.cached_tenants() == 1).await;
+    assert_eq!(table.queries("2"), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_last_answer_stands_while_the_source_is_down() {
+    for health in [Health::Failing, Health::Panicking, Health::Stalled] {
+        let (table, limiter, clock) = Table::open(secs(1));
+        table.set("unseen", Tenant::on_plan("pro"));
+        assert_eq!((burst(&limiter, "acme").await, burst(&limiter, "overdue").await), (2_000, 0));
+        table.health.send_replace(health);
+        for _ in 0..3 {
+            clock.advance(DAY);
+            settle().await;
+            for (tenant, expected) in [("acme", 2_000), ("overdue", 0), ("unseen", 200)] {
+                assert_eq!(burst(&limiter, tenant).await, expected, "{tenant}");
+            }
+        }
+        assert!(limiter.terms("unseen").await.is_err() && limiter.terms("acme").await.is_ok());
+        table.health.send_replace(Health::Up);
+        eventually("the source is asked again", async || {
+            clock.advance(secs(5));
+            burst(&limiter, "unseen").await == 2_000
+        })
+        .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn made_up_names_push_no_tenant_out() {
+    let (table, limiter, clock) = Table::open(ms(500));
+    assert_eq!((burst(&limiter, "acme").await, burst(&limiter, "overdue").await), (2_000, 0));
+    table.health.send_replace(Health::Stalled);
+    clock.advance(secs(60));
+    for batch in 0..300 {
+        let checks: Vec<_> =
+            (0..1_000).map(|number| Check::new(inline("size=1")).tenant(format!("{batch} {number}"))).collect();
+        _ = limiter.check_batch(&checks).await.unwrap();
+    }
+    assert!(limiter.cached_tenants() <= 250_002, "{}", limiter.cached_tenants());
+    assert_eq!((burst(&limiter, "acme").await, burst(&limiter, "overdue").await), (2_000, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refresh_that_is_asked_for_overtakes_a_query_under_way() {
+    let (table, limiter, _) = Table::open(secs(30));
+    table.health.send_replace(Health::Stalled);
+    let waiting = tokio::spawn({
+        let limiter = limiter.clone();
+        async move { burst(&limiter, "acme").await }
+    });
+    eventually("the old row has been read", async || table.queries("acme") == 1).await;
+    table.set("acme", suspended());
+    limiter.refresh_tenant("acme");
+    table.health.send_replace(Health::Up);
+    assert_eq!((waiting.await.unwrap(), burst(&limiter, "acme").await), (0, 0));
+
+    table.set("acme", Tenant::default());
+    limiter.refresh_tenant("acme");
+    assert_eq!(burst(&limiter, "acme").await, 200);
+}
+
+#[test]
+fn a_handle_looks_its_tenant_up_with_no_runtime() {
+    let (_, limiter, _) = Table::open(secs(30));
+    assert_eq!(limiter.handle_for("acme", "ingest").unwrap().check("").unwrap().limit(), Some(2_000));
+}
+
+#[cfg(feature = "directory")]
+mod embedded {
+    use std::fs;
+    use std::path::Path;
+
+    use headgate::{Error, Limiter};
+
+    use crate::conformance::directory::with_everything_set;
+    use crate::support::catalog;
+
+    fn open(directory: &Path) -> Result<Limiter, Error> {
+        Limiter::builder().catalog(catalog()).data_dir(directory).directory().build()
+    }
+
+    async fn write(directory: &Path) {
+        let tenants = open(directory).unwrap().directory().unwrap();
+        let setting = tenants.update_tenant("acme", |tenant| {
+            *tenant = with_everything_set();
+            Ok(())
+        });
+        setting.await.unwrap();
+    }
+
+    async fn assert_written(directory: &Path) {
+        let tenants = open(directory).unwrap().directory().unwrap().tenants("", 9).await.unwrap();
+        assert_eq!(tenants, [("acme".to_owned(), with_everything_set())]);
+    }
+
+    #[tokio::test]
+    async fn it_is_kept_in_the_data_directory() {
+        let directory = tempfile::tempdir().unwrap();
+        write(directory.path()).await;
+        assert_written(directory.path()).await;
+    }
+
+    /// `tests/formats/directory-v1` is what `write` stored. It is never written again.
+    #[tokio::test]
+    async fn version_1_of_the_format_opens_whole() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("directory"), include_bytes!("../formats/directory-v1")).unwrap();
+        assert_written(directory.path()).await;
+    }
+
+    #[tokio::test]
+    async fn a_damaged_file_stops_the_start_and_is_left_alone() {
+        for damaged in [&b""[..], b"not a database", &include_bytes!("../formats/directory-v1")[..5_000]] {
+            let directory = tempfile::tempdir().unwrap();
+            fs::write(directory.path().join("directory"), damaged).unwrap();
+            let error = open(directory.path()).unwrap_err().to_string();
+            assert!(error.contains("cannot use the tenants and keys in"), "{error}");
+            assert_eq!(fs::read(directory.path().join("directory")).unwrap(), damaged);
+        }
+    }
+}
