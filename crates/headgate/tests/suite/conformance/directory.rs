@@ -136,5 +136,6 @@ pub async fn a_suspension_outlasts_an_outage_and_a_crash(database: &mut impl Dat
     }
     assert!(limiter.directory().unwrap().delete_tenant("overdue").await.is_err());
     database.restart();
+    eventually("the store is back", async || limiter.directory().unwrap().tenant("overdue").await.is_ok()).await;
     assert_eq!(reason(&open(&clock, &url).await.0, "overdue").await, Some(Reason::Suspended));
 }
