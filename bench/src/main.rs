@@ -15,6 +15,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("small", library::speed::small_key_sets),
     ("large", library::speed::large_key_sets),
     ("footprint", library::footprint::measure),
+    ("plans", library::plans::measure),
     ("http", service::http::single),
     ("http-batch", service::http::batch),
     ("postgres", postgres::measure),

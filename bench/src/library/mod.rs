@@ -1,6 +1,7 @@
-//! The library's handle against keyed `governor`.
+//! The library on the memory store, mostly against keyed `governor`.
 
 pub mod footprint;
+pub mod plans;
 pub mod speed;
 
 use std::hash::BuildHasher;

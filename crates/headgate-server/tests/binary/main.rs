@@ -12,5 +12,6 @@ mod lifecycle;
 mod mistakes;
 mod openapi;
 mod reload;
+mod replicas;
 mod support;
 mod tenants;

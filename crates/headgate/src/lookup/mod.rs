@@ -141,6 +141,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     }
 
     /// Takes `value` as the source's answer, because this process has just written it there.
+    #[cfg(feature = "directory")]
     pub fn put(&self, name: &str, value: Option<Arc<V>>) {
         let (mut desk, key) = (self.desk.lock(), self.key(name));
         // A query that is under way may have read the old value.
