@@ -12,6 +12,8 @@ mod memory;
 pub mod postgres;
 mod random;
 pub mod records;
+#[cfg(feature = "redis")]
+mod redis;
 pub mod shared;
 mod store;
 mod ticker;

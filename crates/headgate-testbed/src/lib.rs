@@ -2,11 +2,18 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+mod certificates;
 mod postgres;
 mod process;
+mod redis;
+mod shared;
 
+pub use certificates::Certificates;
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, free_port, wait_until};
+pub use shared::Shared;
+
+pub use self::redis::{Redis, RedisCluster};
 
 /// A server, or a group of them, that a Headgate store can live in.
 pub trait Database: Send + Sync {

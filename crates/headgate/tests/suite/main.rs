@@ -13,5 +13,7 @@ mod model;
 mod persistence;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
 mod tenants;
 mod waiting;

@@ -1,0 +1,3 @@
+std = 'lua51'
+read_globals = { 'ARGV', 'KEYS', 'redis', 'struct' }
+exclude_files = { '**/*.d.lua' }

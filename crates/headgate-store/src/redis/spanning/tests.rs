@@ -1,0 +1,122 @@
+//! Races that are too brief to arrange from outside: something happens between a charge and its undo, or a claim and its
+//! answer.
+
+use std::time::Duration;
+
+use headgate_core::time::{HOUR, Micros, SECOND};
+use headgate_core::{Group, Member, Meter, Operation, Rate, Receipt, SetShape, Shape, Step, WindowEnd};
+use headgate_testbed::{Database, Redis};
+
+use super::wave::reading;
+use super::{Job, apply};
+use crate::redis::RedisBackend;
+use crate::redis::fault::Fault;
+use crate::redis::task::{Action, Done, Task};
+use crate::shared::backend::Request;
+
+const START: Micros = 500_000 * HOUR;
+const BUCKET: Shape = Shape::Counter(Meter::Bucket(Rate { count: 1, period: SECOND, burst: 10 }));
+const WINDOW: Shape = Shape::Counter(Meter::Window { count: 10, end: WindowEnd::After(HOUR) });
+const SLIDING: Shape = Shape::Set(SetShape { cap: 10, ttl: HOUR, slice: Some(60 * SECOND) });
+const SLOTS: Shape = Shape::Set(SetShape { cap: 10, ttl: HOUR, slice: None });
+
+struct Rig {
+    backend: RedisBackend,
+    now: Micros,
+    _server: Redis,
+}
+
+/// A check of the one key that these tests use, and of its one member if it has members.
+fn check(shape: Shape, cost: u64) -> Request {
+    let members = (shape == SLOTS && cost > 0).then_some(Member { id: 7.into(), weight: cost }).into_iter().collect();
+    let group = Group::new(Operation::Check, [Step { members, ..Step::new(1.into(), shape, cost) }]);
+    Request { group, is_vetoed: false, times: 1, note: Vec::new() }
+}
+
+impl Rig {
+    fn start() -> Self {
+        let server = Redis::start();
+        let backend = RedisBackend::new("redis", server.new_store().trim_start_matches("redis://")).unwrap();
+        Self { backend, now: START, _server: server }
+    }
+
+    async fn run(&self, task: Task<'_>) -> Done {
+        self.backend.dispatcher(Some(self.now), Duration::ZERO).run(&[task]).await.remove(0).unwrap()
+    }
+
+    async fn charge(&self, action: Action, shape: Shape, cost: u64) -> Done {
+        self.run(Task::part(action, &check(shape, cost), 0)).await
+    }
+
+    async fn undo(&self, shape: Shape, cost: u64, tried: Done) {
+        self.run(Task { payload: tried.undo.into(), ..Task::part(Action::Undo, &check(shape, cost), 0) }).await;
+    }
+
+    /// How much is used, and for how much longer.
+    async fn state(&self, shape: Shape) -> (u64, Micros) {
+        let found = self.charge(Action::Peek, shape, 0).await.reply.found[0];
+        let reading = reading(&check(shape, 0).group.steps[0], &found);
+        (reading.used, reading.whole_in)
+    }
+}
+
+#[tokio::test]
+async fn an_undo_with_nothing_in_between_leaves_no_trace() {
+    for (shape, expected) in
+        [(BUCKET, SECOND), (WINDOW, HOUR - 2 * SECOND), (SLIDING, HOUR - 2 * SECOND), (SLOTS, HOUR - 2 * SECOND)]
+    {
+        let mut rig = Rig::start();
+        rig.undo(shape, 4, rig.charge(Action::Try, shape, 4).await).await;
+        assert_eq!(rig.state(shape).await, (0, 0), "{shape:?}");
+        rig.now += SECOND;
+        rig.charge(Action::Check, shape, 3).await;
+        rig.now += SECOND;
+        let tried = rig.charge(Action::Try, shape, 4).await;
+        rig.now += SECOND;
+        rig.undo(shape, 4, tried).await;
+        assert_eq!(rig.state(shape).await, (if shape == BUCKET { 1 } else { 3 }, expected), "{shape:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_undo_leaves_what_others_have_charged_since() {
+    let later = [SECOND / 2, 0, 9 * SECOND, 2 * HOUR];
+    for (shape, wait) in [BUCKET, WINDOW, SLIDING, SLOTS].into_iter().flat_map(|shape| later.map(|wait| (shape, wait)))
+    {
+        let mut rig = Rig::start();
+        let tried = rig.charge(Action::Try, shape, 4).await;
+        rig.now += wait;
+        rig.charge(Action::Check, shape, 4).await;
+        rig.undo(shape, 4, tried).await;
+        let whole_in = match shape {
+            BUCKET => 4 * SECOND,
+            WINDOW => HOUR - wait % HOUR,
+            _ => HOUR,
+        };
+        assert_eq!(rig.state(shape).await, (4, whole_in), "{shape:?} after {wait}");
+    }
+}
+
+#[tokio::test]
+async fn a_member_gives_up_no_room_until_its_check_has_passed() {
+    let rig = Rig::start();
+    rig.charge(Action::Check, SLOTS, 8).await;
+    assert!(rig.charge(Action::Try, SLOTS, 2).await.lightens);
+    assert_eq!(rig.state(SLOTS).await.0, 8);
+}
+
+#[tokio::test]
+async fn a_claim_holds_repeats_off_until_it_lapses() {
+    let mut rig = Rig::start();
+    let mut request = check(WINDOW, 1);
+    request.group.receipt = Some(Receipt { key: 2.into(), ttl: HOUR });
+    let job = |is_split| Job { request: &request, is_split };
+    rig.run(job(true).claim(Duration::ZERO).unwrap()).await;
+    let repeat =
+        async |rig: &Rig| apply(rig.backend.dispatcher(Some(rig.now), Duration::ZERO), &[job(true), job(false)]).await;
+    assert_eq!(repeat(&rig).await, [Err(Fault::Claimed), Err(Fault::Claimed)]);
+    rig.now += 5 * SECOND;
+    assert!(repeat(&rig).await[0].is_ok());
+    assert!(repeat(&rig).await.iter().all(|reply| reply.as_ref().unwrap().first_note.is_some()));
+    assert_eq!(rig.state(WINDOW).await.0, 1);
+}
