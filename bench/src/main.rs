@@ -1,7 +1,9 @@
 //! Measures Headgate and its baselines in one run, and prints the table in `docs/performance.md`.
 
+mod callers;
 mod library;
 mod postgres;
+mod redis;
 mod service;
 mod table;
 
@@ -19,6 +21,8 @@ const SUITES: &[(&str, Suite)] = &[
     ("http", service::http::single),
     ("http-batch", service::http::batch),
     ("postgres", postgres::measure),
+    ("redis", redis::single),
+    ("redis-cluster", redis::cluster),
 ];
 
 fn main() -> Result<()> {
