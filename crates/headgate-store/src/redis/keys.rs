@@ -9,8 +9,9 @@ use headgate_core::Fingerprint;
 const FORMAT_VERSION: u32 = 1;
 const SLOTS: usize = 16_384;
 
-/// Keys are dealt among this many hash tags. With a slot for each key, a batch would need a script call for each.
-pub(super) const SHARDS: usize = 64;
+/// Keys are dealt among this many hash tags. A batch needs a script call for each, and a call costs as much as two
+/// checks, so more would spend Redis's time on calls. With fewer, a large cluster would have idle nodes.
+pub(super) const SHARDS: usize = 32;
 
 /// Which hash tag a key has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +37,7 @@ pub(super) struct Keyspace {
     heads: Vec<String>,
 }
 
-/// Each shard's tag and slot. The tag is the lowest number that hashes into the shard's own 64th of the slots, so any
+/// Each shard's tag and slot. The tag is the lowest number that hashes into the shard's own 32nd of the slots, so any
 /// even split of the slots is an even split of the keys.
 static TAGS: LazyLock<[(u32, u16); SHARDS]> = LazyLock::new(|| {
     let mut tags = [None; SHARDS];

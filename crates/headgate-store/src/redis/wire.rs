@@ -17,6 +17,7 @@ use crate::shared::backend::{Found, Reply};
 
 const LONE_CHECK: u8 = 0;
 const LONE_CHECK_SIZE: usize = 48;
+const COUNTER_SIZE: usize = 32;
 
 const APPLIED: u8 = 0;
 const REPEAT: u8 = 1;
@@ -47,7 +48,7 @@ impl Keys {
 impl Task<'_> {
     /// Whether it has the short form, whose answer is the stored counter and no more.
     fn is_lone_check(&self) -> bool {
-        self.action == Action::Check
+        matches!(self.action, Action::Check | Action::Refuse | Action::Try)
             && self.receipt.is_none()
             && matches!(self.steps, [step] if matches!(step.shape, Shape::Counter(_)))
     }
@@ -89,7 +90,7 @@ fn put_task(out: &mut Vec<u8>, task: &Task<'_>, keys: &mut Keys) {
         let step = &task.steps[0];
         out.put_u8(LONE_CHECK);
         out.put_u16_le(keys.place(key_of(step)));
-        out.put_u32_le(task.times);
+        out.put_u32_le(if task.action == Action::Refuse { 0 } else { task.times });
         put_numbers(out, [step.cost]);
         return put_shape(out, &step.shape);
     }
@@ -172,6 +173,10 @@ impl<'a> Answers<'a> {
     fn read(&mut self, task: &Task<'_>) -> Result<Result<Done, Fault>, TryGetError> {
         let mut done = Done::default();
         if task.is_lone_check() {
+            if task.action == Action::Try {
+                done.undo.extend(self.rest.iter().take(COUNTER_SIZE));
+                put_numbers(&mut done.undo, [self.now]);
+            }
             done.reply.at = self.now;
             done.reply.found.push(Found::Counter { stored: get_counter(&mut self.rest)?, now: self.now });
             return Ok(Ok(done));

@@ -7,15 +7,11 @@
 --   WINDOW    count     period
 --   CALENDAR  count     start   end     next end
 
-local encode, decode, floor = struct.pack, struct.unpack, math.floor
+local encode, decode = struct.pack, struct.unpack
 
 local BUCKET, WINDOW = 0, 1
 local COUNTER = '<dddd'
 local END_OF_TIME = 2 ^ 53 - 1
-local MAX_DEBT = 1e15
-
---- It expired at the epoch, which is the same as no counter at all.
-local ABSENT = string.rep('\0', 32)
 
 --- The quotient, cut to 2^53 - 1, and the remainder of (x * y + addend) / divisor, though the product may be too long
 --- for a double. The divisor and the addend are below 2^51.
@@ -33,7 +29,7 @@ local function divide_product(x, y, addend, divisor)
   end
   -- Long multiplication, a bit of x at a time, in which nothing grows past three times the divisor.
   local y_remainder = y % divisor
-  local whole, quotient, remainder, bit = x * floor(y / divisor), 0, 0, 2 ^ 52
+  local whole, quotient, remainder, bit = x * math.floor(y / divisor), 0, 0, 2 ^ 52
   while bit >= 1 do
     quotient, remainder = quotient * 2, remainder * 2
     if x >= bit then
@@ -45,7 +41,7 @@ local function divide_product(x, y, addend, divisor)
     bit = bit / 2
   end
   remainder = remainder + addend
-  return math.min(whole + quotient + floor(remainder / divisor), END_OF_TIME), remainder % divisor
+  return math.min(whole + quotient + math.floor(remainder / divisor), END_OF_TIME), remainder % divisor
 end
 
 --- The level, remainder, start and expiry of a counter at `now`. A bucket's expiry is left to `refilled_at`.
@@ -101,9 +97,6 @@ local function refilled_at(level, remainder, now, burst, count, period)
   return expires < END_OF_TIME and expires or END_OF_TIME
 end
 
----@class Counters
-local counter = { ABSENT = ABSENT }
-
 --- Spends `cost` as many `times` as it fits, which may be 0 for a look.
 ---@param stored string
 ---@param now number
@@ -112,7 +105,7 @@ local counter = { ABSENT = ABSENT }
 ---@return boolean fits
 ---@return string? value Given if the counter has changed.
 ---@return number? expires
-function counter.decide(stored, now, cost, times, kind, capacity, a, b, c)
+local function decide(stored, now, cost, times, kind, capacity, a, b, c)
   local level, remainder, at, expires, stored_expires, is_from_the_future = read(stored, now, kind, capacity, a, b, c)
   local room = kind == BUCKET and level or capacity - level
   local fits, spent = cost <= room, 0
@@ -134,57 +127,6 @@ function counter.decide(stored, now, cost, times, kind, capacity, a, b, c)
   return fits
 end
 
---- Charges `cost` even into debt, then takes back `refund` from the charge made at `charged_at`.
----@param stored string
----@param now number
----@param cost number
----@param refund number
----@param charged_at number
----@return string value
----@return number expires
-function counter.settle(stored, now, cost, refund, charged_at, kind, capacity, a, b, c)
-  local level, remainder, at, expires, stored_expires = read(stored, now, kind, capacity, a, b, c)
-  if kind == BUCKET then
-    level = math.max(level - cost, -MAX_DEBT) + refund
-    expires = refilled_at(level, remainder, now, capacity, a, b)
-  elseif stored_expires or cost > 0 then
-    level = math.max(math.min(level + cost, 2 * MAX_DEBT) - (stored_expires and at <= charged_at and refund or 0), 0)
-  else
-    expires = 0
-  end
-  return expires > now and encode(COUNTER, level, remainder, at, expires) or ABSENT, expires
-end
-
---- Takes back the `cost` that was charged at `charged_at` to the counter `before`.
----@param stored string
----@param now number
----@param cost number
----@param before string
----@param charged_at number
----@return string? value Given if the counter has changed.
----@return number? expires
-function counter.undo(stored, now, cost, before, charged_at, kind, capacity, a, b, c)
-  local _, written = counter.decide(before, charged_at, cost, 1, kind, capacity, a, b, c)
-  if stored == written then
-    return before, (select(4, decode(COUNTER, before)))
-  end
-  local level, remainder, at, expires, stored_expires = read(stored, now, kind, capacity, a, b, c)
-  if not stored_expires or cost == 0 then
-    return
-  end
-  if kind == BUCKET then
-    -- What has refilled since might have overflowed without the charge, and others may have spent it.
-    local gained, parts = divide_product(math.max(now - charged_at, 0), a, 0, b)
-    if gained >= cost then
-      return
-    end
-    level, remainder = level + cost - gained - (parts > remainder and 1 or 0), (remainder - parts) % b
-    expires = refilled_at(level, remainder, now, capacity, a, b)
-  elseif at <= charged_at then
-    level = level - cost
-    expires = level > 0 and expires or 0
-  end
-  return expires > now and encode(COUNTER, level, remainder, at, expires) or ABSENT, expires
-end
-
+---@class Counters
+local counter = { decide = decide, read = read, refilled_at = refilled_at, divide_product = divide_product }
 return counter

@@ -6,7 +6,8 @@
 ---@field expiries table<integer, number> When each value that has changed expires.
 ---@field string_count integer
 ---@field lifetime fun(span: number): string
----@field counter Counters
+---@field decide function That of `counter.lua`.
+---@field absent string
 
 ---@class Step
 ---@field kind integer
@@ -24,8 +25,8 @@
 ---@return Groups
 return function(batch)
   local encode, decode = struct.pack, struct.unpack
-  local now, values, expiries, counter = batch.now, batch.values, batch.expiries, batch.counter
-  local ABSENT = counter.ABSENT
+  local now, values, expiries, decide, ABSENT = batch.now, batch.values, batch.expiries, batch.decide, batch.absent
+  local corrections
 
   -- `wire.rs` says what each means.
   local CHECK, REFUSE, PEEK, SETTLE, RESET, RENEW, TRY, UNDO, CLAIM, RECORD, PROBE = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
@@ -65,7 +66,7 @@ return function(batch)
         if not (step.is_shadow or sets.fits(open_sets[step.key], step)) then
           return false
         end
-      elseif not (step.is_shadow or counter.decide(values[step.key] or ABSENT, now, step.cost, 0, meter(step))) then
+      elseif not (step.is_shadow or decide(values[step.key] or ABSENT, now, step.cost, 0, meter(step))) then
         return false
       end
     end
@@ -76,23 +77,20 @@ return function(batch)
   ---@param step Step
   ---@param charged_at number
   ---@param payload string
-  ---@param undo string[]?
   ---@return string? found
-  local function apply_to_counter(action, step, charged_at, payload, undo)
+  local function apply_to_counter(action, step, charged_at, payload)
     local key = step.key
     local stored = values[key] or ABSENT
+    corrections = corrections or (action == SETTLE or action == UNDO) and require('corrections')
     if action == SETTLE then
-      return store(key, counter.settle(stored, now, step.cost, step.refund, charged_at, meter(step)))
+      return store(key, corrections.settle(stored, now, step.cost, step.refund, charged_at, meter(step)))
     elseif action == RESET then
       return store(key, ABSENT, 0)
     elseif action == UNDO then
       local before, tried_at = decode('<c32d', payload)
-      return store(key, counter.undo(stored, now, step.cost, before, tried_at, meter(step)))
+      return store(key, corrections.undo(stored, now, step.cost, before, tried_at, meter(step)))
     elseif action ~= PEEK and action ~= RENEW then
-      store(key, select(2, counter.decide(stored, now, step.cost, action == REFUSE and 0 or 1, meter(step))))
-    end
-    if undo then
-      undo[1] = encode('<c32d', stored, now)
+      store(key, select(2, decide(stored, now, step.cost, action == REFUSE and 0 or 1, meter(step))))
     end
     return encode('<Bdc32', 0, now, stored)
   end
@@ -162,8 +160,11 @@ return function(batch)
     end
     local found, undo = {}, action == TRY and {} or nil
     for _, step in ipairs(steps) do
-      local apply = step.kind == SET and apply_to_set or apply_to_counter
-      found[#found + 1] = apply(action, step, charged_at, payload, undo)
+      if step.kind == SET then
+        found[#found + 1] = apply_to_set(action, step, charged_at, payload, undo)
+      else
+        found[#found + 1] = apply_to_counter(action, step, charged_at, payload)
+      end
     end
     local body = encode('<dH', now, #found) .. table.concat(found)
     if receipt > 0 then

@@ -3,12 +3,13 @@
 -- KEYS holds the counters and receipts, which are strings, and then the sets. Redis checks for a full memory and for a
 -- replica before the script starts, so nothing stops it between two writes.
 
-local counter = require('counter')
+local decide = require('counter').decide
 
-local call, byte, decode, ceil = redis.call, string.byte, struct.unpack, math.ceil
-local decide, ABSENT = counter.decide, counter.ABSENT
+local call, byte, decode = redis.call, string.byte, struct.unpack
 
 local LONE_CHECK, PROBE = 0, 11
+--- A counter that expired at the epoch, which is the same as none.
+local ABSENT = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 
 local requests = ARGV[1]
 local now, string_count, position = decode('<dH', requests)
@@ -32,10 +33,12 @@ local written_seconds = {}
 ---@param span number
 ---@return string
 local function lifetime(span)
-  local seconds = ceil((span + slack) / 1e6)
+  local seconds = span + slack
+  seconds = (seconds - seconds % 1e6) / 1e6 + 1
   local text = written_seconds[seconds]
   if not text then
-    text = string.format('%.0f', seconds)
+    -- 68 years, the most that `%d` can write on any platform. It is several times quicker than `%.0f`.
+    text = string.format('%d', seconds < 2 ^ 31 and seconds or 2 ^ 31 - 1)
     written_seconds[seconds] = text
   end
   return text
@@ -70,7 +73,8 @@ while position <= size do
         expiries = expiries,
         string_count = string_count,
         lifetime = lifetime,
-        counter = counter,
+        decide = decide,
+        absent = ABSENT,
       }
     replies[reply_count], position = groups.apply(requests, position)
   end
