@@ -235,11 +235,6 @@ impl Limit {
     pub fn is_shadow(&self) -> bool {
         self.shadow
     }
-
-    /// The choice made with [`Limit::on_store_error`], if any.
-    pub fn store_error_choice(&self) -> Option<OnStoreError> {
-        self.on_store_error
-    }
 }
 
 fn checked(kind: &str, count: u64, period: Duration) -> Result<(u64, Micros), Invalid> {

@@ -23,7 +23,10 @@ impl Pace {
     pub fn of(meter: &Meter) -> Option<Self> {
         let Meter::Bucket(rate) = meter else { return None };
         let (count, period) = (NonZeroU64::new(rate.count)?, NonZeroU64::new(rate.period)?);
-        let depth = rate.burst.checked_mul(rate.period).filter(|depth| *depth < 1 << 48 && *depth / count < 1 << 45)?;
+        let depth = rate
+            .burst
+            .checked_mul(rate.period)
+            .filter(|depth| *depth < 1 << 48 && depth.div_ceil(count.get()) < 1 << 45)?;
         Some(Self { count, period, burst: rate.burst, depth })
     }
 
@@ -42,7 +45,7 @@ impl Pace {
     /// Whether `price` can be added to `backlog`.
     #[inline(always)]
     pub fn fits(&self, backlog: u64, price: u64) -> bool {
-        backlog + price <= self.depth
+        backlog.saturating_add(price) <= self.depth
     }
 
     /// The reading after a charge that has brought the backlog to `backlog`.

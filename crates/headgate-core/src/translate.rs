@@ -21,6 +21,9 @@ pub trait Environment {
     /// Why the tenant is refused everything, if it is.
     fn refusal(&self) -> Option<Reason>;
 
+    /// Whether these are the defaults, standing in for a tenant that could not be looked up.
+    fn is_degraded(&self) -> bool;
+
     /// The calendar that windows follow.
     fn calendar(&self) -> Calendar;
 
@@ -53,6 +56,7 @@ pub struct Translation {
     entries: SmallVec<[(Kind, u8); 2]>,
     unix_offset: i64,
     refusal: Option<Reason>,
+    is_degraded: bool,
 }
 
 /// The scope that was hashed last. The checks of a batch mostly share one.
@@ -86,7 +90,7 @@ impl Translator<'_> {
     ) -> Result<(), Invalid> {
         validate_check(check)?;
         let operation = translation.group.operation;
-        translation.unix_offset = self.unix_offset;
+        (translation.unix_offset, translation.is_degraded) = (self.unix_offset, environment.is_degraded());
         if let Some(at_ms) = check.at_ms {
             let unix_time = at_ms.saturating_mul(MILLISECOND).min(END_OF_TIME);
             translation.group.charged_at = unix_time.saturating_add_signed(-self.unix_offset);
@@ -245,7 +249,13 @@ impl Translation {
     /// A translation of nothing yet.
     #[inline]
     pub fn empty(operation: Operation) -> Self {
-        Self { group: Group::new(operation, []), entries: SmallVec::new(), unix_offset: 0, refusal: None }
+        Self {
+            group: Group::new(operation, []),
+            entries: SmallVec::new(),
+            unix_offset: 0,
+            refusal: None,
+            is_degraded: false,
+        }
     }
 
     /// The steps of a check that passed with `outcome`, which were charged and whose kind is `wanted`.
@@ -260,10 +270,13 @@ impl Translation {
         steps.filter(move |(index, (_, reading))| reading.fits && is_wanted(*index)).map(|(_, (step, _))| step)
     }
 
-    /// The settle that takes back a check that passed with `outcome`. A member of a distinct limit may have been there
+    /// The settle that takes back `check`, which passed with `outcome`. A member that the caller named may have been there
     /// before, so it stays.
-    pub fn undoing(&self, outcome: &Outcome) -> Group {
-        let refunds = self.charged_steps(outcome, |kind| kind != KindName::Distinct).map(|step| Step {
+    pub fn undoing(&self, check: &Check<'_>, outcome: &Outcome) -> Group {
+        let named = self.entries.iter().zip(&check.entries).filter(|(_, entry)| entry.member.is_some());
+        let kept: SmallVec<[_; 2]> = named.map(|((_, step), _)| self.group.steps[usize::from(*step)].key).collect();
+        let refunds = self.charged_steps(outcome, |_| true).filter(|step| !kept.contains(&step.key));
+        let refunds = refunds.map(|step| Step {
             cost: 0,
             refund: if step.members.is_empty() { step.cost } else { 0 },
             ..step.clone()
@@ -271,11 +284,20 @@ impl Translation {
         Group { charged_at: outcome.at, ..Group::new(Operation::Settle, refunds) }
     }
 
+    /// A number that is the same for checks that compete for the same thing, in whatever order they name it. The members
+    /// of a distinct limit do not, since a known one passes while a new one waits.
+    pub fn contest(&self) -> u128 {
+        let distinct = self.entries.iter().filter(|(kind, _)| kind.name() == KindName::Distinct);
+        let members =
+            distinct.flat_map(|(_, step)| &self.group.steps[usize::from(*step)].members).map(|member| member.id);
+        self.group.steps.iter().map(|step| step.key).chain(members).fold(0, |sum, part| sum.wrapping_add(part.into()))
+    }
+
     /// The decision that `outcome` amounts to, for the `check` or peek that was translated.
     #[inline]
     pub fn decision(&self, check: &Check<'_>, outcome: &Outcome) -> Decision {
         let at = outcome.at.saturating_add_signed(self.unix_offset);
-        let mut decision = Decision { reason: None, at, degraded: false, limits: SmallVec::new() };
+        let mut decision = Decision { reason: None, at, degraded: self.is_degraded, limits: SmallVec::new() };
         for (position, (&(kind, step), entry)) in self.entries.iter().zip(&check.entries).enumerate() {
             let (reading, shadow) = (outcome.readings[usize::from(step)], outcome.shadows >> step & 1 == 1);
             let mut status = LimitStatus { reading, kind, shadow, member: None };

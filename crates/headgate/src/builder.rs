@@ -198,6 +198,7 @@ impl Builder {
             changes: Arc::default(),
             dedup_ttl,
             shadow: self.shadow,
+            on_store_error: self.on_store_error,
             nonces: Nonces::new()?,
             #[cfg(feature = "directory")]
             directory: None,

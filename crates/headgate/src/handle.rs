@@ -21,7 +21,8 @@ use crate::{Error, Limiter, Verdict};
 /// It shares its counts with [`Limiter::check`], and follows every change to the limit, the tenant or its plan. Clones are cheap.
 ///
 /// A check blocks its thread while it waits for a shared store, or for a tenant that has to be looked up. Where that can
-/// happen, async code should prefer [`Handle::check_async`].
+/// happen, async code should prefer [`Handle::check_async`]. Inside a `LocalSet` of a multi-threaded runtime it must,
+/// and must make the handle outside, because Tokio panics rather than let a task block there.
 ///
 /// ```
 /// # use headgate::Limiter;
@@ -256,11 +257,15 @@ impl Resolved {
             let limit = reference.resolve(context)?;
             let shape = context.translator.shape(limit, Operation::Check, context);
             let counting = match (shape, &inner.store) {
-                (Shape::Counter(meter), Store::Memory(memory)) if context.refusal().is_none() => Some(Counting {
-                    scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
-                    meter: memory.prepare(meter),
-                    shadow: limit.is_shadow() || inner.shadow,
-                }),
+                (Shape::Counter(meter), Store::Memory(memory))
+                    if context.refusal().is_none() && !context.is_degraded() =>
+                {
+                    Some(Counting {
+                        scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
+                        meter: memory.prepare(meter),
+                        shadow: limit.is_shadow() || inner.shadow,
+                    })
+                }
                 _ => None,
             };
             let valid_until = match shape {

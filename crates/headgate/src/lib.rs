@@ -49,7 +49,7 @@ pub use headgate_store::{Clock, MemoryStats, StoreError};
 pub use hold::Hold;
 pub use limiter::Limiter;
 pub use limits::Limits;
-pub use lockout::{Lockout, SignIn, SignInVerdict};
+pub use lockout::{Lockout, SignIn, SignInDecision, SignInVerdict};
 #[cfg(feature = "directory")]
 pub use tenants::Directory;
 pub use tenants::{Catalog, Plan, Provider, Source, Tenant, Terms, Zone};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Release;
 
 use arc_swap::ArcSwap;
 use headgate_core::time::Micros;
-use headgate_core::{Check, Decision, Group, Invalid, Operation, Translation};
+use headgate_core::{Check, Decision, Group, Invalid, OnStoreError, Operation, Translation};
 use headgate_store::shared::Driver;
 use headgate_store::{Answer, MemoryStats, Nonces, Store};
 
@@ -37,6 +37,7 @@ pub(crate) struct Inner {
     pub changes: Arc<Changes>,
     pub dedup_ttl: Micros,
     pub shadow: bool,
+    pub on_store_error: Option<OnStoreError>,
     pub nonces: Nonces,
     #[cfg(feature = "directory")]
     pub directory: Option<crate::tenants::OpenDirectory>,

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use headgate_core::time::Micros;
 use headgate_core::{
-    Calendar, Check, Entry, Environment, Invalid, Limit, MAX_COUNT, Namespace, Operation, Reason, Translation,
+    Calendar, Check, Entry, Environment, Invalid, Limit, MAX_COUNT, Namespace, OnStoreError, Operation, Reason,
+    Translation,
 };
 
 use crate::address::{DEFAULT_IPV6_PREFIX, grouped};
@@ -47,9 +48,19 @@ pub struct SignIn<'a> {
     pub address: IpAddr,
 }
 
-/// What to do with an attempt to sign in.
+/// The answer to an attempt to sign in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "the password may be tried only as the verdict says"]
+#[non_exhaustive]
+pub struct SignInDecision {
+    /// What to do.
+    pub verdict: SignInVerdict,
+    /// Whether a fallback answered, because the store was out of reach.
+    pub degraded: bool,
+}
+
+/// What to do with an attempt to sign in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SignInVerdict {
     /// Try the password.
     Allow,
@@ -104,12 +115,12 @@ impl Limiter {
     /// let limiter = Limiter::new();
     /// let attempt = SignIn { tenant: "acme", account: "alice@example.com", address: "203.0.113.9".parse()? };
     /// for _ in 0..10 {
-    ///     assert_eq!(limiter.attempt_sign_in(&attempt).await?, SignInVerdict::Allow);
+    ///     assert_eq!(limiter.attempt_sign_in(&attempt).await?.verdict, SignInVerdict::Allow);
     /// }
-    /// assert!(matches!(limiter.attempt_sign_in(&attempt).await?, SignInVerdict::Refuse(_)));
+    /// assert!(matches!(limiter.attempt_sign_in(&attempt).await?.verdict, SignInVerdict::Refuse(_)));
     /// # Ok(()) }
     /// ```
-    pub async fn attempt_sign_in(&self, attempt: &SignIn<'_>) -> Result<SignInVerdict, Error> {
+    pub async fn attempt_sign_in(&self, attempt: &SignIn<'_>) -> Result<SignInDecision, Error> {
         let (lockout, check, translation) = self
             .0
             .with_context(attempt.tenant, |context| {
@@ -121,13 +132,14 @@ impl Limiter {
         let decision = decision(&translation, &check, &self.0.store.apply(&translation.group).await?);
         // Each count includes this attempt.
         let [_, account, address] = [0, 1, 2].map(|position| decision.limits()[position].used());
-        Ok(if !decision.allowed() {
+        let verdict = if !decision.allowed() {
             SignInVerdict::Refuse(decision.retry_after())
         } else if (account > lockout.delay_account || address > lockout.delay_address) && !self.0.shadow {
             SignInVerdict::Delay(lockout.delay)
         } else {
             SignInVerdict::Allow
-        })
+        };
+        Ok(SignInDecision { verdict, degraded: decision.degraded() })
     }
 
     /// Notes that an attempt had the right password. The account's failures are forgotten, and the address gets this
@@ -161,7 +173,12 @@ fn counted<'a>(attempt: &SignIn<'a>, context: &Context<'_>) -> Result<Check<'a>,
 }
 
 fn translate(context: &Context<'_>, operation: Operation, check: &Check<'_>) -> Result<Translation, Invalid> {
-    context.translator.translate(operation, check, &LockoutLimits(context))
+    let mut translation = context.translator.translate(operation, check, &LockoutLimits(context))?;
+    // Admitting everything in an outage may suit traffic, but would let passwords be guessed freely.
+    if context.inner.on_store_error == Some(OnStoreError::Allow) {
+        translation.group.steps.iter_mut().for_each(|step| step.on_store_error = Some(OnStoreError::Local));
+    }
+    Ok(translation)
 }
 
 /// A tenant's context, with the lockout's limits in place of the named ones.
@@ -178,6 +195,10 @@ impl Environment for LockoutLimits<'_> {
 
     fn refusal(&self) -> Option<Reason> {
         self.0.refusal()
+    }
+
+    fn is_degraded(&self) -> bool {
+        self.0.is_degraded()
     }
 
     fn calendar(&self) -> Calendar {

@@ -51,7 +51,8 @@ impl Limiter {
     /// Waits until `check` is admitted, for at most `max_wait`. It needs a Tokio runtime.
     ///
     /// Callers that wait for the same limits and keys are served in the order they came, so a large cost is not starved
-    /// by small ones. A plain [`check`](Self::check) does not queue. Dropping the future spends nothing.
+    /// by small ones. A plain [`check`](Self::check) does not queue. Dropping the future spends nothing, except
+    /// that a member which the check names may stay in a shared store until it is released or expires.
     ///
     /// If there is no turn in time the error is [`Error::Refused`], at once when that is already certain.
     ///
@@ -79,10 +80,10 @@ impl Limiter {
         let deadline = Instant::now() + max_wait.min(Duration::from_micros(MAX_PERIOD));
 
         let translation = inner.translate(Operation::Check, check).await?;
-        let name = translation.group.steps.iter().fold(0u128, |name, step| name.wrapping_add(step.key.into()));
+        let name = translation.contest();
         let refusal = match waiters.has_line(name) {
             false => {
-                let answer = self.attempt(&translation).await?;
+                let answer = self.attempt(check, &translation).await?;
                 match decision(&translation, check, &answer) {
                     decision if decision.allowed() => {
                         return Ok(Turn { decision, translation, outcome: answer.outcome });
@@ -105,7 +106,7 @@ impl Limiter {
             // Listen before asking, or a release in between would be missed.
             let mut signals: SmallVec<[_; 2]> =
                 translation.group.steps.iter().map(|step| waiters.signal(step.key).notified()).collect();
-            let answer = self.attempt(&translation).await?;
+            let answer = self.attempt(check, &translation).await?;
             let decision = decision(&translation, check, &answer);
             if decision.allowed() {
                 return Ok(Turn { decision, translation, outcome: answer.outcome });
@@ -127,9 +128,14 @@ impl Limiter {
     }
 
     /// Applies a check. If the caller gives up while a shared store is deciding it, the charge is given back.
-    async fn attempt(&self, translation: &Translation) -> Result<Answer, Error> {
+    async fn attempt(&self, check: &Check<'_>, translation: &Translation) -> Result<Answer, Error> {
         let Store::Shared(shared) = &self.0.store else { return Ok(self.0.store.apply(&translation.group).await?) };
-        let mut turn = Unclaimed { inner: self.0.clone(), translation: translation.clone(), answer: None };
+        let mut turn = Unclaimed {
+            inner: self.0.clone(),
+            check: check.clone().into_owned(),
+            translation: translation.clone(),
+            answer: None,
+        };
         let deciding = shared.spawn(async move {
             turn.answer = Some(turn.inner.store.apply(&turn.translation.group).await);
             turn
@@ -142,6 +148,7 @@ impl Limiter {
 /// The answer to a waiter's check, until the waiter takes it.
 struct Unclaimed {
     inner: Arc<Inner>,
+    check: Check<'static>,
     translation: Translation,
     answer: Option<Result<Answer, StoreError>>,
 }
@@ -151,7 +158,7 @@ impl Drop for Unclaimed {
         if let Some(Ok(Answer { outcome, refusal: None, .. })) = &self.answer
             && self.translation.group.passes(&outcome.readings)
         {
-            self.inner.give_back(self.translation.undoing(outcome));
+            self.inner.give_back(self.translation.undoing(&self.check, outcome));
         }
     }
 }
@@ -162,7 +169,8 @@ fn is_hopeless(decision: &Decision, deadline: Instant) -> bool {
     // A holder may release its slot, and a backend recover, at any moment.
     let may_clear_early = |kind| matches!(kind, KindName::Concurrent | KindName::Latency);
     let mut timed = decision.limits().iter().filter(|limit| !limit.is_shadow() && !may_clear_early(limit.kind()));
-    let is_final = decision.retry_after().is_none() || left.is_zero();
+    // A check that was refused as busy may have been charged, so it is not sent again.
+    let is_final = decision.retry_after().is_none() || decision.reason() == Some(Reason::Busy) || left.is_zero();
     !decision.allowed() && (is_final || timed.any(|limit| limit.retry_after() > Some(left)))
 }
 

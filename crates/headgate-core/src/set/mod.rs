@@ -74,15 +74,17 @@ impl SetShape {
         self.reading(set, now, all_held, if all_held { 0 } else { NEVER })
     }
 
-    /// Makes `set` a likeness of one that is kept elsewhere, given the `reading` that `step` got there. It has the members
-    /// that were charged through here, and one more that stands for all the others.
-    pub fn mirror(&self, set: &mut MemberSet, step: &Step, reading: &Reading, is_charged: bool, now: Micros) {
+    /// Makes `set` a likeness of one that is kept elsewhere. It has the members that were charged through here, and one more
+    /// that stands for all the others. `reading` is what `step` got there, unless a later one is known.
+    pub fn mirror(&self, set: &mut MemberSet, step: &Step, reading: Option<&Reading>, is_charged: bool, now: Micros) {
         const OTHERS: Fingerprint = Fingerprint { high: u64::MAX, low: u64::MAX };
         set.advance(now);
-        set.lighten(OTHERS, NO_CAP);
+        let before = set.total();
         if is_charged {
             self.charge(set, step, now);
         }
+        let Some(reading) = reading else { return set.lighten(OTHERS, set.total().saturating_sub(before)) };
+        set.lighten(OTHERS, NO_CAP);
         set.trim_to(reading.used);
         if let weight @ 1.. = reading.used - set.total() {
             set.put(Member { id: OTHERS, weight }, now + reading.whole_in);

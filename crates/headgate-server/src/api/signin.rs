@@ -33,15 +33,20 @@ pub async fn answer(limiter: &Limiter, step: Step, body: &[u8]) -> Result<Answer
     let Body { tenant, account, address } = request::read_value(body, EXAMPLE)?;
     let attempt =
         SignIn { tenant: tenant.as_deref().unwrap_or(DEFAULT_TENANT), account: &account, address: ip_of(&address)? };
-    let (verdict, wait) = match step {
+    let decision = match step {
         Step::Success => return Ok(limiter.signed_in(&attempt).await.map(|()| done())?),
-        Step::Attempt => match limiter.attempt_sign_in(&attempt).await? {
-            SignInVerdict::Allow => ("allow", Some(Duration::ZERO)),
-            SignInVerdict::Delay(wait) => ("delay", Some(wait)),
-            SignInVerdict::Refuse(wait) => ("refuse", wait),
-        },
+        Step::Attempt => limiter.attempt_sign_in(&attempt).await?,
     };
-    Ok((StatusCode::OK, format!("{}\n", json!({"verdict": verdict, "wait_ms": wait.map(millis)})).into()))
+    let (verdict, wait) = match decision.verdict {
+        SignInVerdict::Allow => ("allow", Some(Duration::ZERO)),
+        SignInVerdict::Delay(wait) => ("delay", Some(wait)),
+        SignInVerdict::Refuse(wait) => ("refuse", wait),
+    };
+    let mut body = json!({"verdict": verdict, "wait_ms": wait.map(millis)});
+    if decision.degraded {
+        body["degraded"] = true.into();
+    }
+    Ok((StatusCode::OK, format!("{body}\n").into()))
 }
 
 /// Frameworks give a peer's address with its port, in brackets, or with a zone.

@@ -16,7 +16,14 @@ pub(super) struct Job {
 
 pub(super) struct Caller {
     pub deadline: Instant,
-    pub reply: oneshot::Sender<Result<Reply, Failure>>,
+    pub reply: oneshot::Sender<Result<Delivery, Failure>>,
+}
+
+pub(super) struct Delivery {
+    pub reply: Reply,
+    /// A bit for each step of the request whose key a later request of the batch also had. Callers wake in any order, so
+    /// only the last may take its reply for the key's present state.
+    pub superseded: u64,
 }
 
 #[derive(Default)]
@@ -30,7 +37,7 @@ pub(super) struct Gathered {
 }
 
 impl Caller {
-    pub fn answer(self, result: Result<Reply, Failure>) {
+    pub fn answer(self, result: Result<Delivery, Failure>) {
         // The caller may have stopped waiting.
         _ = self.reply.send(result);
     }
@@ -88,13 +95,16 @@ impl Gathered {
     pub fn deliver(&mut self, mut results: Vec<Result<Reply, Failure>>) -> Vec<Job> {
         let mut busy = Vec::new();
         for (position, caller) in self.callers.drain(..) {
-            let request = &self.requests[position];
+            let request = &mut self.requests[position];
+            request.times -= 1;
+            let is_superseded = |(_, key): &(usize, Fingerprint)| request.times > 0 || self.last_use[key] != position;
+            let superseded = request.keys().enumerate().filter(is_superseded).map(|(step, _)| 1 << step).sum();
             match &mut results[position] {
                 Err(Failure::Busy) => {
                     busy.push(Job { request: Request { times: 1, ..request.clone() }, caller, follows: false });
                 }
-                Ok(reply) if request.times > 1 => {
-                    caller.answer(Ok(reply.clone()));
+                Ok(reply) if request.times > 0 => {
+                    caller.answer(Ok(Delivery { reply: reply.clone(), superseded }));
                     // The next caller finds the counter as this one left it.
                     if let (Some((meter, cost)), [Found::Counter { stored, now }]) =
                         (request.repeatable(), &mut reply.found[..])
@@ -102,7 +112,7 @@ impl Gathered {
                         *stored = meter.decide(*stored, *now, cost, true).1.or(*stored);
                     }
                 }
-                Ok(reply) => caller.answer(Ok(std::mem::take(reply))),
+                Ok(reply) => caller.answer(Ok(Delivery { reply: std::mem::take(reply), superseded })),
                 Err(failure) => caller.answer(Err(failure.clone())),
             }
         }

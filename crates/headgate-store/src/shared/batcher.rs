@@ -17,8 +17,8 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::backend::{Appetite, Failure, Reply, Request};
-use super::batch::{Caller, Gathered, Job};
+use super::backend::{Appetite, Failure, Request};
+use super::batch::{Caller, Delivery, Gathered, Job};
 use super::link::{Link, Sent};
 
 /// With this many steps waiting, more are refused as busy.
@@ -53,10 +53,10 @@ const USUAL: usize = 0;
 const CONTENDED: usize = 1;
 
 /// The reply to a request that has been submitted.
-pub(super) struct Ticket(oneshot::Receiver<Result<Reply, Failure>>);
+pub(super) struct Ticket(oneshot::Receiver<Result<Delivery, Failure>>);
 
 impl Ticket {
-    pub async fn reply(self) -> Result<Reply, Failure> {
+    pub async fn reply(self) -> Result<Delivery, Failure> {
         self.0.await.unwrap_or_else(|_| Err(abandoned()))
     }
 }

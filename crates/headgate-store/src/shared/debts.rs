@@ -53,7 +53,7 @@ impl Debts {
             debt.cost = (debt.cost + step.cost).min(MAX_COUNT).saturating_sub(step.refund);
         }
         for member in &step.members {
-            let weight = if operation == Operation::Check { member.weight } else { 0 };
+            let weight = if matches!(operation, Operation::Check | Operation::Renew) { member.weight } else { 0 };
             if is_full && !debt.members.contains_key(&member.id) {
                 self.forgotten += 1;
             } else {

@@ -73,7 +73,7 @@ impl Shared {
         let mut outcome: Outcome = self.local.apply(local);
         let changes = match group.operation {
             Operation::Check => group.passes(&outcome.readings),
-            operation => matches!(operation, Operation::Settle | Operation::Release),
+            operation => matches!(operation, Operation::Settle | Operation::Release | Operation::Renew),
         };
         for (position, step) in group.steps.iter().enumerate().filter(|_| changes && !is_repeat) {
             let reading = outcome.readings.get(position);

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::Shared;
 use super::backend::Request;
+use super::batch::Delivery;
 use super::batcher::{Ticket, how_many_fit};
 use super::plan::{Plan, is_shared};
 use crate::{Answer, StoreError};
@@ -91,14 +92,14 @@ impl Shared {
         let peek = Group { operation: Operation::Peek, receipt: None, ..group.clone() };
         let (plan, request) = Plan::new(&peek, known.iter().copied());
         let reply = self.batcher.submit_one(request).reply().await;
-        let outcome = reply.and_then(|reply| plan.outcome(Operation::Peek, &reply, |_, _| ()));
+        let outcome = reply.and_then(|delivery| plan.outcome(Operation::Peek, &delivery.reply, |_, _| ()));
         outcome.is_ok_and(|outcome| !group.passes(&outcome.readings))
     }
 
     /// Waits for the reply, and keeps what it says for an outage.
     async fn finish(&self, group: &Group, begun: Begun, ticket: Ticket) -> Result<Answer, StoreError> {
         let is_mirrored = |step| self.choice(step) == Some(OnStoreError::Local);
-        let outcome = ticket.reply().await.and_then(|reply| {
+        let outcome = ticket.reply().await.and_then(|Delivery { reply, superseded }| {
             if reply.first_note.is_none() {
                 self.local.synchronize(reply.at);
                 if group.operation != Operation::Check && group.operation != Operation::Peek {
@@ -107,10 +108,13 @@ impl Shared {
                     self.local.apply(Group { steps, receipt: None, ..*group });
                 }
             }
+            let mut superseded = superseded;
             begun.plan.outcome(group.operation, &reply, |position, seen| {
-                Some(&group.steps[position])
-                    .filter(|step| is_mirrored(step))
-                    .inspect(|step| self.local.mirror(step, seen));
+                let step = &group.steps[position];
+                if is_mirrored(step) {
+                    self.local.mirror(step, seen, superseded & 1 == 0);
+                }
+                superseded >>= 1;
             })
         });
         outcome.map(Answer::from).or_else(|failure| self.fall_back(group, Some(&begun.known), failure))

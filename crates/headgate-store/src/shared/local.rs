@@ -52,11 +52,11 @@ impl Local {
         self.memory.table().update(self.key(receipt.key), |state, _| (state.expires() > 0, Effect::default()))
     }
 
-    /// Copies what the database said of `step`.
-    pub fn mirror(&self, step: &Step, seen: Seen) {
+    /// Copies what the database said of `step` or, unless that `is_latest`, only the members that it added.
+    pub fn mirror(&self, step: &Step, seen: Seen, is_latest: bool) {
         let table = self.memory.table();
         match (&step.shape, seen) {
-            (Shape::Counter(meter), Seen::Counter { counter, now: then }) => {
+            (Shape::Counter(meter), Seen::Counter { counter, now: then }) if is_latest => {
                 table.overwrite_counter(self.key(step.key), meter, |now| {
                     // By how long ago and how long yet, which holds whatever the two clocks say.
                     let at = now.saturating_sub(then.saturating_sub(counter.at));
@@ -67,7 +67,7 @@ impl Local {
                 let mut step = step.clone();
                 self.localize(&mut step, 0);
                 table.update(step.key, |state, now| {
-                    shape.mirror(state.set(), &step, &reading, is_charged, now);
+                    shape.mirror(state.set(), &step, is_latest.then_some(&reading), is_charged, now);
                     ((), Effect { changed: true, refused: reading.must_wait() })
                 });
             }

@@ -111,7 +111,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
             source: Box::new(source),
             settings,
         });
-        cache.settings.runtime.spawn(Self::keep_up(Arc::downgrade(&cache), cache.settings.tick));
+        cache.settings.runtime.spawn(Timer(Arc::downgrade(&cache)).run(cache.settings.tick));
         Ok(cache)
     }
 
@@ -177,18 +177,36 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     fn key(&self, name: &str) -> Fingerprint {
         self.fingerprints.of(name.as_bytes())
     }
+}
 
-    async fn keep_up(cache: Weak<Self>, tick: Duration) {
+/// The task that deals with what is due, for as long as the cache lives.
+struct Timer<V>(Weak<Cache<V>>);
+
+impl<V: PartialEq + Send + Sync + 'static> Timer<V> {
+    async fn run(self, tick: Duration) {
         loop {
             tokio::time::sleep(tick).await;
             // In small pieces, so that nobody waits long for the lock.
-            while cache.upgrade().is_some_and(|cache| cache.handle_due()) {
+            while self.0.upgrade().is_some_and(|cache| cache.handle_due()) {
                 tokio::task::yield_now().await;
             }
-            match cache.upgrade() {
+            match self.0.upgrade() {
                 Some(cache) => (cache.settings.notify)(false),
                 None => return,
             }
+        }
+    }
+}
+
+impl<V> Drop for Timer<V> {
+    /// If its runtime has gone, nothing would ever be refreshed again. With no entries every check is busy instead.
+    fn drop(&mut self) {
+        if let Some(cache) = self.0.upgrade() {
+            tracing::debug!("the Tokio runtime that the limiter was built in has shut down, so look-ups have ended");
+            let mut desk = cache.desk.lock();
+            desk.shelves = Shelves::default();
+            cache.entries.pin().clear();
+            (cache.settings.notify)(true);
         }
     }
 }

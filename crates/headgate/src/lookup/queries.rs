@@ -1,4 +1,4 @@
-//! Asking the source: once for each name however many wait for it, and those who wait before any refresh.
+//! Asking the source, once for each name however many wait for it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,19 +14,19 @@ use super::{Cache, Cause, Desk, Fetch, Known, Loaded, MISSING_PERIOD};
 /// With this many new names waiting, more are busy.
 const MAX_WAITING_NAMES: usize = 65_536;
 /// Calls to the source at once, if it takes one name at a time, and if it takes many.
-const LANES: [usize; 2] = [16, 2];
+const LANES: [usize; 2] = [32, 2];
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Queries<V> {
     open: HashMap<Fingerprint, Query<V>>,
-    /// Queries that have not been sent: those that somebody waits for, then refreshes. Each has its number.
-    unsent: [VecDeque<(Fingerprint, u64)>; 2],
+    /// Queries that have not been sent, each with its number: for new names, and refreshes of absent and of found ones.
+    /// The three take turns, so that no flood of made-up names keeps a suspension from being seen.
+    unsent: [VecDeque<(Fingerprint, u64)>; 3],
+    turn: usize,
     last_number: u64,
     lanes: usize,
-    /// How many calls have ended in time.
-    answers: u64,
-    /// Nothing has answered for a whole deadline, so nobody is kept waiting.
-    is_silent: bool,
+    /// How many calls have timed out since one was last answered, and when the last did.
+    silences: Option<(usize, Instant)>,
     /// When the present run of failures was last logged.
     warned_at: Option<Instant>,
 }
@@ -46,16 +46,34 @@ impl<V> Default for Queries<V> {
             unsent: Default::default(),
             last_number: 0,
             lanes: 0,
-            answers: 0,
-            is_silent: false,
+            turn: 0,
+            silences: None,
             warned_at: None,
         }
     }
 }
 
 impl<V> Queries<V> {
-    pub fn refresh(&mut self, key: Fingerprint, name: &str) {
-        self.open(key, name, 1);
+    pub fn refresh(&mut self, key: Fingerprint, name: &str, is_found: bool) {
+        self.open(key, name, 1 + usize::from(is_found));
+    }
+
+    /// Ends every query. Those who were waiting are told that the source is busy.
+    pub fn abandon(&mut self) {
+        self.open.clear();
+        self.unsent.iter_mut().for_each(VecDeque::clear);
+    }
+
+    /// Whether the source is so plainly down that nobody should be kept waiting. One slow name does not show that.
+    fn is_silent(&self, timeout: Duration) -> bool {
+        self.silences.is_some_and(|(count, last)| count > 1 && last.elapsed() < timeout * 2)
+    }
+
+    fn next_unsent(&mut self) -> Option<(Fingerprint, u64)> {
+        (0..self.unsent.len()).find_map(|_| {
+            self.turn = (self.turn + 1) % self.unsent.len();
+            self.unsent[self.turn].pop_front()
+        })
     }
 
     /// Gives those who were waiting.
@@ -99,7 +117,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     pub(super) fn ask(self: &Arc<Self>, mut desk: MutexGuard<'_, Desk<V>>, name: &str) -> Fetch<V> {
         let key = self.key(name);
         let has_room = desk.queries.unsent[0].len() < MAX_WAITING_NAMES || desk.queries.open.contains_key(&key);
-        let fetch = if desk.queries.is_silent {
+        let fetch = if desk.queries.is_silent(self.settings.timeout) {
             if has_room {
                 desk.queries.open(key, name, 0);
             }
@@ -162,7 +180,6 @@ struct Lane<V: PartialEq + Send + Sync + 'static> {
 struct Call {
     queries: Vec<(Fingerprint, u64)>,
     names: Vec<String>,
-    answers_before: u64,
 }
 
 impl<V: PartialEq + Send + Sync + 'static> Lane<V> {
@@ -188,15 +205,19 @@ impl<V: PartialEq + Send + Sync + 'static> Lane<V> {
     /// The next call, or `None` after closing the lane.
     fn gather(&mut self) -> Option<Call> {
         let (cache, mut desk) = (&self.cache, self.cache.desk.lock());
-        let Queries { open, unsent, lanes, answers, .. } = &mut desk.queries;
-        let mut call = Call { queries: Vec::new(), names: Vec::new(), answers_before: *answers };
+        let mut call = Call { queries: Vec::new(), names: Vec::new() };
         while call.names.len() < cache.source.batch_size()
-            && let Some((key, number)) = unsent.iter_mut().find_map(VecDeque::pop_front)
+            && let Some((key, number)) = desk.queries.next_unsent()
         {
-            match open.get(&key).filter(|query| query.number == number) {
-                // Dropping its waiters tells them that the source is busy.
+            match desk.queries.open.get(&key).filter(|query| query.number == number) {
                 Some(query) if query.opened.elapsed() > cache.settings.timeout && !query.waiters.is_empty() => {
-                    _ = open.remove(&key)
+                    // An old answer is better than none. Without one, dropping the waiters tells them that it is busy.
+                    let last = cache.entries.pin().get(&key).map(|entry| entry.known.clone());
+                    let waiters = desk.queries.cancel(key);
+                    waiters
+                        .into_iter()
+                        .zip(last.iter().cycle())
+                        .for_each(|(waiter, last)| _ = waiter.send(last.clone()));
                 }
                 Some(query) => {
                     call.queries.push((key, number));
@@ -206,16 +227,16 @@ impl<V: PartialEq + Send + Sync + 'static> Lane<V> {
             }
         }
         self.is_open = !call.names.is_empty();
-        *lanes -= usize::from(!self.is_open);
+        desk.queries.lanes -= usize::from(!self.is_open);
         self.is_open.then_some(call)
     }
 
     /// `results` is `None` after silence. Tells whether a value that was known has changed.
     fn deliver(&self, call: Call, results: Option<Vec<Loaded<V>>>) -> bool {
         let (cache, mut desk, mut has_changed) = (&self.cache, self.cache.desk.lock(), false);
-        desk.queries.answers += u64::from(results.is_some());
-        desk.queries.is_silent = desk.queries.answers == call.answers_before;
-        if desk.queries.is_silent {
+        let earlier = desk.queries.silences.filter(|(_, last)| last.elapsed() < cache.settings.timeout * 2);
+        desk.queries.silences = results.is_none().then(|| (earlier.map_or(0, |(count, _)| count) + 1, Instant::now()));
+        if desk.queries.is_silent(cache.settings.timeout) {
             cache.stop_waiting(&mut desk);
         }
         let mut results = results.into_iter().flatten();
@@ -244,7 +265,7 @@ impl<V: PartialEq + Send + Sync + 'static> Drop for Lane<V> {
         if self.is_open {
             let mut desk = self.cache.desk.lock();
             desk.queries.lanes -= 1;
-            self.cache.stop_waiting(&mut desk);
+            desk.queries.abandon();
         }
     }
 }

@@ -84,7 +84,9 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
                 handled += 1;
                 desk.shelves.waiting[shelf as usize].pop_first();
                 match self.entries.pin().get(&key) {
-                    Some(entry) if entry.is_used.load(Relaxed) => desk.queries.refresh(key, &entry.name),
+                    Some(entry) if entry.is_used.load(Relaxed) => {
+                        desk.queries.refresh(key, &entry.name, shelf == Shelf::Found)
+                    }
                     _ if shelf == Shelf::Idle && !desk.queries.is_failing() => self.replace(&mut desk, key, None),
                     _ => self.set_aside(&mut desk, key),
                 }

@@ -14,7 +14,7 @@ use crate::lookup::Known;
 use crate::{Error, Limits};
 
 pub(crate) struct Context<'a> {
-    inner: &'a Inner,
+    pub inner: &'a Inner,
     pub translator: Translator<'a>,
     pub index: &'a Index,
     /// What the provider says of the tenant, then what the catalog does.
@@ -166,6 +166,11 @@ impl Environment for Context<'_> {
     #[inline]
     fn refusal(&self) -> Option<Reason> {
         self.is_suspended().then_some(Reason::Suspended).or(self.is_uncertain.then_some(Reason::Busy))
+    }
+
+    #[inline]
+    fn is_degraded(&self) -> bool {
+        !self.is_answered && !self.is_uncertain
     }
 
     fn calendar(&self) -> Calendar {

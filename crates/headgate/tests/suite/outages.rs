@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use headgate::{Check, Entry, Error, Limiter, OnStoreError, Reason, StoreError};
+use headgate::{Check, Entry, Error, Limiter, OnStoreError, Reason, SignIn, SignInVerdict, StoreError};
 use headgate_testbed::Database;
 
 use crate::support::*;
@@ -17,6 +17,7 @@ macro_rules! outage_suite {
             a_frozen_store_ends_calls_at_their_deadline
             each_choice_is_followed_and_marked
             the_local_fallback_keeps_spent_keys_spent_and_pays_back
+            a_hold_outlasts_an_outage_that_is_longer_than_its_ttl
             no_load_gets_past_the_limit_through_a_kill_and_a_freeze
         }
         #[cfg(feature = "directory")]
@@ -104,6 +105,11 @@ pub async fn each_choice_is_followed_and_marked(database: &mut impl Database) {
         Some(Reason::Unavailable)
     );
     assert_eq!(answer(&allowing, all([inline("1/h"), inline("size=1").cost(2)])).await, Some(Reason::TooLarge));
+    let guess = SignIn { tenant: "acme", account: "alice", address: [192, 0, 2, 1].into() };
+    for failures in 0..12 {
+        let decision = allowing.attempt_sign_in(&guess).await.unwrap();
+        assert_eq!((decision.verdict == SignInVerdict::Allow, decision.degraded), (failures < 10, true));
+    }
     let local = all([inline("1/h"), inline("1/d on_store_error=local")]);
     assert_eq!((answer(&allowing, local.clone()).await, answer(&allowing, local).await), (None, Some(Reason::Limit)));
 }
@@ -118,11 +124,16 @@ pub async fn the_local_fallback_keeps_spent_keys_spent_and_pays_back(database: &
         assert_eq!(admitted(&limiter, &all([inline(text).key("spent")]), 1).await, 0);
         assert_eq!(admitted(&limiter, &all([inline(text)]), 3).await, 3);
     }
+    let crowded = |text| all([inline(text).key("crowded")]);
+    for text in kinds {
+        assert_eq!(count_allowed(&at_once(std::slice::from_ref(&limiter), vec![crowded(text); 25]).await), 10);
+    }
     assert_eq!(admitted(&other, &series("theirs"), 1).await + admitted(&limiter, &series("known"), 1).await, 2);
 
     database.kill();
     for text in kinds {
         assert_eq!(admitted(&limiter, &all([inline(text).key("spent")]), 3).await, 0, "{text}");
+        assert_eq!(admitted(&limiter, &crowded(text), 1).await, 0, "{text}");
         assert_eq!(admitted(&limiter, &all([inline(text)]), 9).await, 4, "{text}");
         assert_eq!(admitted(&limiter, &all([inline(text).key("new").cost(2)]).id("once"), 3).await, 3, "{text}");
     }
@@ -136,6 +147,21 @@ pub async fn the_local_fallback_keeps_spent_keys_spent_and_pays_back(database: &
         assert_eq!(used_once_back(&other, &inline(text)).await, 10, "{text}");
         assert_eq!(used_once_back(&other, &inline(text).key("new")).await, 2, "{text}");
     }
+}
+
+pub async fn a_hold_outlasts_an_outage_that_is_longer_than_its_ttl(database: &mut impl Database) {
+    let (clock, slot) = (TestClock::new(), inline("concurrent=1 ttl=300ms"));
+    let limiter = connect(clock.builder().on_store_error(OnStoreError::Local), &database.new_store()).await;
+    let check = Check::new(slot.clone());
+    let hold = limiter.hold(&check, Duration::ZERO).await.unwrap();
+    database.kill();
+    for _ in 0..3 {
+        clock.advance(ms(200));
+        eventually("it is renewed", async || limiter.peek(&check).await.unwrap().limits()[0].reset() == ms(300)).await;
+    }
+    database.restart();
+    assert_eq!(used_once_back(&limiter, &slot).await, 1);
+    assert!(!hold.is_lost());
 }
 
 pub async fn no_load_gets_past_the_limit_through_a_kill_and_a_freeze(database: &mut impl Database) {

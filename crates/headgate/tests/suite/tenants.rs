@@ -32,6 +32,9 @@ impl Provider for Table {
         let row = self.rows.lock().unwrap().get(name).cloned();
         *self.queries.lock().unwrap().entry(name.into()).or_default() += 1;
         let health = *self.health.subscribe().wait_for(|health| *health != Health::Stalled).await.unwrap();
+        if let Some((_, delay)) = name.split_once(" takes ") {
+            tokio::time::sleep(ms(delay.parse().unwrap())).await;
+        }
         assert!(health != Health::Panicking, "the provider has a bug");
         if health == Health::Up { Ok(row) } else { Err("connection refused") }
     }
@@ -181,6 +184,7 @@ async fn the_last_answer_stands_while_the_source_is_down() {
                 assert_eq!(burst(&limiter, tenant).await, expected, "{tenant}");
             }
         }
+        assert!(limiter.peek(&ingest("unseen")).await.unwrap().degraded());
         assert!(limiter.terms("unseen").await.is_err() && limiter.terms("acme").await.is_ok());
         table.health.send_replace(Health::Up);
         eventually("the source is asked again", async || {
@@ -223,6 +227,40 @@ async fn a_refresh_that_is_asked_for_overtakes_a_query_under_way() {
     table.set("acme", Tenant::default());
     limiter.refresh_tenant("acme");
     assert_eq!(burst(&limiter, "acme").await, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_slow_name_is_no_outage() {
+    let (_, limiter, _) = Table::open(secs(1));
+    assert_eq!(burst(&limiter, "this takes 60000").await, 200);
+    assert_eq!(burst(&limiter, "overdue").await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn made_up_names_do_not_keep_a_suspension_from_being_seen() {
+    let (table, limiter, clock) = Table::open(secs(60));
+    assert_eq!((burst(&limiter, "acme").await, burst(&limiter, "acme").await), (2_000, 2_000));
+    for batch in 0..20 {
+        let (limiter, names) = (limiter.clone(), (0..1_000).map(|number| format!("{batch} {number} takes 200")));
+        let checks: Vec<_> = names.map(|name| ingest(&name)).collect();
+        tokio::spawn(async move { limiter.check_batch(&checks).await });
+    }
+    eventually("the flood begins", async || table.queries.lock().unwrap().len() > 50).await;
+    table.set("acme", suspended());
+    clock.advance(secs(30));
+    eventually("the suspension is seen", async || burst(&limiter, "acme").await == 0).await;
+    assert!(table.queries.lock().unwrap().len() < 2_000, "it waited for the flood");
+}
+
+#[test]
+fn a_limiter_that_has_outlived_its_runtime_admits_nobody_unchecked() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (_, limiter, _) = runtime.block_on(async { Table::open(secs(30)) });
+    assert_eq!(runtime.block_on(burst(&limiter, "acme")), 2_000);
+    drop(runtime);
+    for tenant in ["acme", "overdue", "overdue"] {
+        assert_eq!(pollster::block_on(limiter.check(&ingest(tenant))).unwrap().reason(), Some(Reason::Busy));
+    }
 }
 
 #[test]

@@ -125,3 +125,11 @@ async fn holds_outlast_their_ttl_and_pass_on_at_once() {
     }
     assert_eq!(*starts.lock().unwrap(), [0, 0, 100, 100, 200]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_known_member_does_not_wait_behind_a_new_one() {
+    let limiter = limiter();
+    let series = |name| inline("distinct=1").member(name);
+    let (_known, _new) = (waiter(&limiter, series("known")).await, waiter(&limiter, series("new")).await);
+    assert_eq!(waiter(&limiter, series("known")).await.await.unwrap(), 0);
+}

@@ -83,7 +83,7 @@ fn sign_in<'a>(account: &'a str, address: &str) -> SignIn<'a> {
 }
 
 async fn attempt(rig: &Rig, account: &str, address: &str) -> SignInVerdict {
-    rig.attempt_sign_in(&sign_in(account, address)).await.unwrap()
+    rig.attempt_sign_in(&sign_in(account, address)).await.unwrap().verdict
 }
 
 pub async fn parallel_wrong_passwords_get_ten_tries(rig: Rig) {
@@ -95,7 +95,7 @@ pub async fn parallel_wrong_passwords_get_ten_tries(rig: Rig) {
     ];
     let guesses = (0..200).map(|guess| {
         let (limiter, (account, address)) = (replicas[guess % 2].clone(), spellings[guess % 3]);
-        tokio::spawn(async move { limiter.attempt_sign_in(&sign_in(account, address)).await.unwrap() })
+        tokio::spawn(async move { limiter.attempt_sign_in(&sign_in(account, address)).await.unwrap().verdict })
     });
     let mut tries = 0;
     for guess in guesses.collect::<Vec<_>>() {
@@ -126,7 +126,7 @@ pub async fn the_lockout_delays_before_it_refuses(rig: Rig) {
         assert_eq!(attempt(&rig, &format!("user {failures}"), address).await, expected, "{failures}");
     }
     let elsewhere = SignIn { tenant: "other", ..sign_in("strasse", "192.0.2.7") };
-    assert_eq!(rig.attempt_sign_in(&elsewhere).await.unwrap(), SignInVerdict::Allow);
+    assert_eq!(rig.attempt_sign_in(&elsewhere).await.unwrap().verdict, SignInVerdict::Allow);
 }
 
 pub async fn signing_in_forgets_the_account_and_one_of_the_address(rig: Rig) {
