@@ -103,7 +103,8 @@ impl PostgresBackend {
 
 impl Backend for PostgresBackend {
     fn appetite(&self) -> Appetite {
-        Appetite { lanes: 2, steps: 256 }
+        // Two batches that share any key take turns, as most would. In lines of their own they run side by side.
+        Appetite { lines: 2, lanes: 1, steps: 256 }
     }
 
     fn probe(&self) -> Pending<'_, Result<Micros, Failure>> {

@@ -33,9 +33,9 @@ use crate::shared::backend::{Appetite, Backend, Batch, Failure, Pending, Reply, 
 
 /// Redis runs one script at a time, so a second lane only keeps it fed while this side packs and unpacks. With a receipt
 /// for each step, the largest batch is still far from the 8,000 keys that Lua can pass to one MGET.
-const SINGLE_SERVER: Appetite = Appetite { lanes: 2, steps: 128 };
+const SINGLE_SERVER: Appetite = Appetite { lines: 1, lanes: 2, steps: 128 };
 /// A batch is dealt among the shards, so it takes a larger one to fill the calls.
-const CLUSTER: Appetite = Appetite { lanes: 2, steps: 1_024 };
+const CLUSTER: Appetite = Appetite { lines: 1, lanes: 2, steps: 1_024 };
 
 pub(crate) struct RedisBackend {
     topology: Topology,

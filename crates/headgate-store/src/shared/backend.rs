@@ -39,7 +39,10 @@ pub trait Backend: Send + Sync + 'static {
 /// The size and number of the batches that suit a backend.
 #[derive(Clone, Copy, Debug)]
 pub struct Appetite {
-    /// Batches in flight at once. One more may be retrying requests that were busy.
+    /// Requests are shared out among this many lines by their first key, so that batches of different lines seldom
+    /// want the same lock.
+    pub lines: usize,
+    /// Batches in flight at once for each line. One more may be retrying requests that were busy.
     pub lanes: usize,
     /// A batch takes no more callers once it has this many steps. It may have up to 512 more.
     pub steps: usize,

@@ -1,7 +1,8 @@
 //! Turns concurrent requests into batches.
 //!
 //! A request that finds a lane free leaves at once; those that arrive while all lanes are in flight form the next batch.
-//! Requests that meet a lock move to a line of their own, so that they hold nobody else up.
+//! A backend may have several lines, each with its share of the keys and its own lanes. Requests that meet a lock move to
+//! a line of their own, so that they hold nobody else up.
 //!
 //! No request has its own timer. Every batch in flight ends by the deadline of its oldest request, which is no later
 //! than that of any request waiting behind it.
@@ -13,6 +14,7 @@ use std::time::Duration;
 use hashbrown::HashSet;
 use headgate_core::{Fingerprint, Group};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -37,7 +39,8 @@ pub(super) struct Batcher {
 
 #[derive(Default)]
 struct Queue {
-    lines: [Line; 2],
+    /// The contended line, and then the usual ones.
+    lines: Vec<Line>,
     waiting_steps: usize,
     /// Keys that have been busy since the contended line was last empty.
     contended_keys: HashSet<Fingerprint>,
@@ -49,8 +52,7 @@ struct Line {
     lanes: usize,
 }
 
-const USUAL: usize = 0;
-const CONTENDED: usize = 1;
+const CONTENDED: usize = 0;
 
 /// The reply to a request that has been submitted.
 pub(super) struct Ticket(oneshot::Receiver<Result<Delivery, Failure>>);
@@ -77,7 +79,9 @@ pub(super) fn how_many_fit<'a>(groups: impl Iterator<Item = &'a Group>) -> usize
 
 impl Batcher {
     pub fn new(link: Link, runtime: Handle) -> Self {
-        Self { appetite: link.backend.appetite(), link, runtime, queue: Mutex::default() }
+        let appetite = link.backend.appetite();
+        let queue = Queue { lines: (0..=appetite.lines).map(|_| Line::default()).collect(), ..Queue::default() };
+        Self { appetite, link, runtime, queue: Mutex::new(queue) }
     }
 
     pub fn submit_one(self: &Arc<Self>, request: Request) -> Ticket {
@@ -91,7 +95,7 @@ impl Batcher {
         let deadline = Instant::now() + self.link.timeout;
         let mut queue = self.queue.lock();
         let is_full = queue.waiting_steps >= MAX_WAITING_STEPS;
-        let mut has_used = [false; 2];
+        let (mut usual_line, mut has_used) = (None, [false; 2]);
         for request in requests {
             let (reply, receiver) = oneshot::channel();
             issue(Ticket(receiver));
@@ -101,23 +105,30 @@ impl Batcher {
                 continue;
             }
             let keys = &queue.contended_keys;
-            let line =
-                if !keys.is_empty() && request.keys().any(|key| keys.contains(&key)) { CONTENDED } else { USUAL };
-            queue.push(line, Job { request, caller, follows: std::mem::replace(&mut has_used[line], true) });
+            let is_contended = !keys.is_empty() && request.keys().any(|key| keys.contains(&key));
+            let line = if is_contended { CONTENDED } else { *usual_line.get_or_insert_with(|| self.line_of(&request)) };
+            let follows = std::mem::replace(&mut has_used[usize::from(is_contended)], true);
+            queue.push(line, Job { request, caller, follows });
         }
         self.open_lanes(queue);
     }
 
+    /// The usual line that a request's first key belongs to.
+    fn line_of(&self, request: &Request) -> usize {
+        1 + (request.group.steps[0].key.low % self.appetite.lines as u64) as usize
+    }
+
     /// Starts a lane for each line that has jobs and may have one more.
     fn open_lanes(self: &Arc<Self>, mut queue: parking_lot::MutexGuard<'_, Queue>) {
-        let is_opening = [(USUAL, self.appetite.lanes), (CONTENDED, 1)].map(|(index, most)| {
-            let line = &mut queue.lines[index];
-            let is_opening = !line.jobs.is_empty() && line.lanes < most;
-            line.lanes += usize::from(is_opening);
-            is_opening
-        });
+        let mut opening = SmallVec::<[usize; 4]>::new();
+        for (index, line) in queue.lines.iter_mut().enumerate() {
+            if !line.jobs.is_empty() && line.lanes < if index == CONTENDED { 1 } else { self.appetite.lanes } {
+                line.lanes += 1;
+                opening.push(index);
+            }
+        }
         drop(queue);
-        for line in [USUAL, CONTENDED].into_iter().filter(|line| is_opening[*line]) {
+        for line in opening {
             self.runtime.spawn(Lane { batcher: self.clone(), line, is_open: true }.run());
         }
     }
