@@ -23,6 +23,7 @@ const MIGRATIONS: &[&str] = &[concat!(
     include_str!("sql/v1/lock.sql"),
     include_str!("sql/v1/apply.sql"),
     include_str!("sql/v1/check_counter.sql"),
+    include_str!("sql/v1/check_counters.sql"),
     include_str!("sql/v1/purge.sql"),
     include_str!("sql/v1/probe.sql"),
     include_str!("sql/v1/records.sql"),

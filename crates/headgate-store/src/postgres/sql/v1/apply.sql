@@ -44,12 +44,23 @@ DECLARE
     state headgate.state_v1;
     outcome record;
 BEGIN
+    first_notes := array_fill(NULL::bytea, ARRAY[cardinality(operations)]);
     PERFORM set_config('lock_timeout', patience::text, true);
     IF skips_busy THEN
         busy := headgate.lock_each_v1(keys[:locked], lifetimes, headgate.now_v1(custom_now), patience);
         PERFORM set_config('lock_timeout', patience::text, true);
     ELSIF locked > 0 THEN
         PERFORM headgate.lock_v1(keys[:locked], lifetimes, headgate.now_v1(custom_now));
+    END IF;
+
+    IF NOT (skips_busy OR has_receipts OR true = ANY (vetoes) OR true = ANY (are_sets)) AND 'check' = ALL (operations)
+        AND cardinality(slots) = locked AND cardinality(operations) = locked
+    THEN
+        answers := headgate.check_counters_v1(
+            keys, slots, headgate.now_v1(custom_now),
+            capacities, periods, gains, calendar_starts, calendar_ends, costs, times
+        );
+        RETURN;
     END IF;
 
     -- OFFSET 0 keeps each look-up apart, so that the rows come in the order of their keys whatever the planner thinks.
@@ -68,7 +79,6 @@ BEGIN
         LEFT JOIN LATERAL (SELECT * FROM headgate.receipts WHERE key = wanted.key OFFSET 0) AS r ON true;
     END IF;
     now := headgate.now_v1(custom_now);
-    first_notes := array_fill(NULL::bytea, ARRAY[cardinality(operations)]);
 
     FOR request IN 1..cardinality(operations) LOOP
         first_step := last_step + 1;
@@ -151,8 +161,7 @@ BEGIN
     END LOOP;
 
     IF NOT has_written THEN
-        -- Nothing is lost with this commit but locks, so it need not wait for the disk.
-        PERFORM set_config('synchronous_commit', 'off', true);
+        PERFORM headgate.commit_lazily_v1();
         RETURN;
     END IF;
     UPDATE headgate.entries AS e

@@ -7,11 +7,11 @@ CREATE FUNCTION headgate.check_counter_v1(
 ) RETURNS bigint[]
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    setting text := set_config('lock_timeout', patience::text, true);
     stored headgate.state_v1;
     state headgate.state_v1;
     now bigint;
 BEGIN
+    PERFORM set_config('lock_timeout', patience::text, true);
     LOOP
         SELECT level, remainder, at, expires, false, false INTO stored
         FROM headgate.entries WHERE key = counter FOR NO KEY UPDATE;
@@ -27,7 +27,7 @@ BEGIN
         SET level = state.level, remainder = state.remainder, at = state.at, expires = state.expires
         WHERE key = counter;
     ELSE
-        setting := set_config('synchronous_commit', 'off', true);
+        PERFORM headgate.commit_lazily_v1();
     END IF;
     RETURN ARRAY[now, 1, 0, stored.level, stored.remainder, stored.at, stored.expires];
 END

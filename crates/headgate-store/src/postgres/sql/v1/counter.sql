@@ -3,6 +3,8 @@
 -- A bucket gains `gain` tokens every `period`. A window has no gain, and lasts `period`; a calendar window has the
 -- bounds of the present one too, and `period` is the length of the next. A check charges `cost` as often as it fits, up
 -- to `times`.
+--
+-- Each transaction prepares anew every expression that it reaches, so rare cases have branches of their own.
 CREATE FUNCTION headgate.step_counter_v1(
     stored headgate.state_v1, now bigint, operation text,
     capacity bigint, period bigint, gain bigint, calendar_start bigint, calendar_end bigint,
@@ -10,71 +12,66 @@ CREATE FUNCTION headgate.step_counter_v1(
 ) RETURNS headgate.state_v1
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
-    level bigint;
+    is_live boolean := now < stored.expires;
+    -- What can be spent, before this step and then after it.
+    room bigint;
+    parts numeric;
     remainder bigint;
     at bigint;
     expires bigint;
-    parts numeric;
-    room bigint;
+    fits boolean;
+    is_changed boolean;
 BEGIN
-    IF gain > 0 THEN
-        IF now < stored.expires THEN
-            -- A remainder as large as a token was counted under another rate.
-            parts := greatest(now - stored.at, 0)::numeric * gain
-                + CASE WHEN stored.remainder < period THEN stored.remainder ELSE 0 END;
-            room := least(stored.level + div(parts, period), capacity);
-        ELSE
-            room := capacity;
-        END IF;
-        level := CASE
-            WHEN operation = 'settle' THEN least(greatest(room - cost, -1000000000000000) + refund, capacity)
-            WHEN cost > 0 AND cost <= room THEN room - least(times, room / cost) * cost
-            ELSE room
-        END;
-        remainder := CASE WHEN greatest(room, level) < capacity THEN parts % period ELSE 0 END;
-        at := now;
-        expires := least(now + div((capacity - level)::numeric * period + (gain - 1 - remainder), gain), 9007199254740991);
+    IF NOT is_live THEN
+        room := capacity;
+    ELSIF gain > 0 THEN
+        -- A remainder as large as a token was counted under another rate.
+        parts := greatest(now - stored.at, 0)::numeric * gain
+            + CASE WHEN stored.remainder < period THEN stored.remainder ELSE 0 END;
+        room := least(stored.level + div(parts, period), capacity);
     ELSE
-        IF stored.at <= now AND now < stored.expires THEN
-            at := stored.at;
-            expires := stored.expires;
-        ELSE
-            at := now - now % 1000;
-            expires := CASE
-                WHEN calendar_end = 0 THEN at + period
-                WHEN now < calendar_start THEN now + 1 + (calendar_start - now - 1) % period
-                WHEN now < calendar_end THEN calendar_end
-                ELSE now + period - (now - calendar_end) % period
-            END;
-        END IF;
-        IF now < stored.expires THEN
-            -- If the clock stepped back, the count stands for no longer than a new window would last.
-            expires := least(expires, stored.expires);
-            room := capacity - stored.level;
-        ELSIF operation = 'settle' AND cost = 0 THEN
-            RETURN (0::bigint, 0::bigint, 0::bigint, 0::bigint, stored.is_changed OR stored.expires > 0, true)
-                ::headgate.state_v1;
-        ELSE
-            room := capacity;
-        END IF;
-        level := CASE
-            WHEN operation = 'settle' THEN greatest(
-                least(capacity - room + cost, 2000000000000000)
-                    - CASE WHEN now < stored.expires AND at <= charged_at THEN refund ELSE 0 END,
-                0
-            )
-            WHEN cost > 0 AND cost <= room THEN capacity - room + least(times, room / cost) * cost
-            ELSE capacity - room
-        END;
-        remainder := 0;
+        room := capacity - stored.level;
     END IF;
 
-    IF operation = 'settle' OR (times > 0 AND cost > 0 AND cost <= room)
-        OR (now < stored.expires AND (expires <> stored.expires OR now < stored.at))
-    THEN
-        RETURN (level, remainder, at, expires, true, cost <= room)::headgate.state_v1;
+    IF gain > 0 THEN
+        remainder := CASE WHEN room < capacity THEN parts % period ELSE 0 END;
+    ELSIF is_live AND stored.at <= now THEN
+        at := stored.at;
+        expires := stored.expires;
+    ELSE
+        at := now - now % 1000;
+        -- If the clock stepped back, the count stands for no longer than a new window would last.
+        expires := least(CASE WHEN is_live THEN stored.expires END, CASE
+            WHEN calendar_end = 0 THEN at + period
+            WHEN now < calendar_start THEN now + 1 + (calendar_start - now - 1) % period
+            WHEN now < calendar_end THEN calendar_end
+            ELSE now + period - (now - calendar_end) % period
+        END);
     END IF;
-    stored.fits := cost <= room;
+
+    fits := cost <= room;
+    is_changed := fits AND cost > 0 AND times > 0;
+    IF is_changed THEN
+        room := room - least(times, room / cost) * cost;
+    ELSIF operation = 'settle' AND gain > 0 THEN
+        room := least(greatest(room - cost, -1000000000000000) + refund, capacity);
+        remainder := CASE WHEN room < capacity THEN remainder ELSE 0 END;
+        is_changed := true;
+    ELSIF operation = 'settle' THEN
+        refund := CASE WHEN is_live AND at <= charged_at THEN refund ELSE 0 END;
+        room := least(greatest(room - cost, capacity - 2000000000000000) + refund, capacity);
+        is_changed := is_live OR cost > 0;
+    END IF;
+
+    IF gain > 0 THEN
+        expires := least(now + div((capacity - room)::numeric * period + (gain - 1 - remainder), gain), 9007199254740991);
+        IF is_changed OR (is_live AND (expires <> stored.expires OR now < stored.at)) THEN
+            RETURN (room, remainder, now, expires, true, fits)::headgate.state_v1;
+        END IF;
+    ELSIF is_changed OR (is_live AND now < stored.at) THEN
+        RETURN (capacity - room, 0, at, expires, true, fits)::headgate.state_v1;
+    END IF;
+    stored.fits := fits;
     RETURN stored;
 END
 $$;

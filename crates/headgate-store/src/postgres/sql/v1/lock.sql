@@ -1,12 +1,11 @@
 -- Locks the rows of `keys` in the order given, which is the same for everyone. A key that has no row gets an expired
 -- one, which purging will not look at within its `lifetime`.
-CREATE FUNCTION headgate.lock_v1(keys uuid[], lifetimes bigint[], now bigint) RETURNS boolean
+CREATE FUNCTION headgate.lock_v1(keys uuid[], lifetimes bigint[], now bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO headgate.entries (key, review_at)
     SELECT unnest(keys), now + unnest(lifetimes) + headgate.review_interval_v1()
     ON CONFLICT (key) DO UPDATE SET level = 0 WHERE false;
-    RETURN true;
 END
 $$;
 
@@ -14,7 +13,7 @@ $$;
 CREATE FUNCTION headgate.lock_each_v1(keys uuid[], lifetimes bigint[], now bigint, patience integer) RETURNS integer[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    busy integer[] := '{}';
+    busy integer[] := ARRAY[]::integer[];
 BEGIN
     -- A lock on the whole table fails here, once, rather than for each key.
     LOCK TABLE headgate.entries IN ROW EXCLUSIVE MODE;
@@ -33,4 +32,10 @@ BEGIN
     END LOOP;
     RETURN busy;
 END
+$$;
+
+-- A transaction that has only taken locks loses nothing in a crash, so its commit need not wait for the disk.
+CREATE FUNCTION headgate.commit_lazily_v1() RETURNS text
+LANGUAGE sql AS $$
+    SELECT set_config('synchronous_commit', 'off', true)
 $$;

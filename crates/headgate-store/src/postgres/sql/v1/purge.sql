@@ -17,7 +17,7 @@ DECLARE
     deleted bigint;
 BEGIN
     -- A deletion that a crash undoes is made again.
-    PERFORM set_config('synchronous_commit', 'off', true);
+    PERFORM headgate.commit_lazily_v1();
 
     WITH gone AS (
         DELETE FROM headgate.receipts WHERE ctid = ANY (ARRAY(
