@@ -11,6 +11,13 @@ require_postgres() {
   compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || require initdb postgresql
 }
 
+# The linter of stored functions is an extension, with a package for each release of PostgreSQL. Tests use the newest.
+require_plpgsql_check() {
+  local release
+  release=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort | tail -n 1 | cut -d / -f 5) || return 0
+  [ -e "/usr/lib/postgresql/$release/lib/plpgsql_check.so" ] || install_package "postgresql-$release-plpgsql-check"
+}
+
 install_package() {
   if ! command -v apt-get >/dev/null; then
     echo "$1 is needed; install it with this system's package manager" >&2

@@ -1,8 +1,20 @@
 //! The PostgreSQL store, on real servers.
 
-use std::sync::{Arc, Mutex, Weak};
+mod connections;
+mod locks;
+mod schema;
+mod storage;
+mod tls;
 
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use headgate::postgres::deadpool_postgres::tokio_postgres::NoTls;
+use headgate::postgres::deadpool_postgres::{Manager, Pool};
+use headgate::{Limiter, OnStoreError};
 use headgate_testbed::{Database, PgBouncer, Postgres};
+
+use crate::support::*;
 
 /// The servers that tests share. They stop when no test is using them.
 fn servers() -> Arc<PgBouncer> {
@@ -11,6 +23,45 @@ fn servers() -> Arc<PgBouncer> {
     let servers = running.upgrade().unwrap_or_else(|| Arc::new(PgBouncer::start(Postgres::start())));
     *running = Arc::downgrade(&servers);
     servers
+}
+
+/// The schema in a URL from [`Database::new_store`].
+fn schema_of(url: &str) -> &str {
+    url.split_once("schema=").unwrap().1
+}
+
+/// A pool as an application would have it.
+fn pool(postgres: &Postgres, size: usize) -> Pool {
+    Pool::builder(Manager::new(postgres.url().parse().unwrap(), NoTls)).max_size(size).build().unwrap()
+}
+
+/// A limiter that soon gives up, and would fail open if it took that for an outage.
+fn impatient() -> headgate::Builder {
+    Limiter::builder().store_timeout(secs(3)).on_store_error(OnStoreError::Allow)
+}
+
+/// Why a limiter cannot start on `url`, if it cannot.
+async fn start(url: &str) -> Result<(), String> {
+    let ready = async { Limiter::builder().store(url).store_timeout(secs(30)).build()?.ready().await };
+    ready.await.map_err(|error| format!("{error} {error:?}"))
+}
+
+/// Waits for a query to give `expected`.
+async fn eventually(postgres: &Postgres, sql: &str, expected: &str) {
+    let started = Instant::now();
+    while let found = postgres.sql(sql)
+        && found != expected
+    {
+        assert!(started.elapsed() < secs(60), "{sql} still gives {found}, not {expected}");
+        tokio::time::sleep(ms(50)).await;
+    }
+}
+
+/// Closes every other connection to a server. Each reports its statistics as it ends.
+async fn disconnect_all(postgres: &Postgres) {
+    let others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+    postgres.sql(&format!("SELECT pg_terminate_backend(pid) {others}"));
+    eventually(postgres, &format!("SELECT count(*) {others}"), "0").await;
 }
 
 mod direct {
