@@ -26,6 +26,8 @@ macro_rules! on_each_store {
 
 on_each_store! {
     postgres: headgate_testbed::Postgres::start(),
+    redis: headgate_testbed::Redis::start(),
+    redis_cluster: headgate_testbed::RedisCluster::start(),
 }
 
 fn replica(url: &str, settings: &str) -> Server {

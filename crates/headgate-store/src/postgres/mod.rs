@@ -25,6 +25,7 @@ pub use self::schema::DEFAULT_SCHEMA;
 use self::schema::Schema;
 use self::url::Settings;
 use crate::StoreError;
+use crate::records::RecordBackend;
 use crate::shared::backend::{Appetite, Backend, Batch, Failure, Pending, Reply};
 
 /// The rows of each table that one step of purging deletes, and so locks for a few milliseconds.
@@ -116,8 +117,8 @@ impl Backend for PostgresBackend {
         Box::pin(async move { self.apply_batch(batch).await.unwrap_or_else(fail_all) })
     }
 
-    fn records(&self) -> Option<&dyn crate::records::RecordBackend> {
-        Some(self)
+    fn records(&self) -> &dyn RecordBackend {
+        self
     }
 
     fn purge(&self, now: Option<Micros>) -> Pending<'_, Result<(), Failure>> {

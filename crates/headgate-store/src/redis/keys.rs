@@ -6,6 +6,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use headgate_core::Fingerprint;
 
+use crate::records::Collection;
+
 const FORMAT_VERSION: u32 = 1;
 const SLOTS: usize = 16_384;
 
@@ -73,6 +75,11 @@ impl Keyspace {
         // Redis would take a brace in the prefix for the start of the hash tag.
         let prefix = prefix.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
         Self { heads: TAGS.iter().map(|(tag, _)| format!("{prefix}:{FORMAT_VERSION}:{{{tag}}}:")).collect() }
+    }
+
+    /// The name of the key that holds a collection of the directory.
+    pub fn records(&self, shard: Shard, collection: Collection) -> String {
+        format!("{}d:{}", self.heads[shard.index()], collection.name())
     }
 
     /// Replaces the text of `name` with the name of `key`.

@@ -5,6 +5,7 @@ mod dispatch;
 mod fault;
 mod keys;
 mod node;
+mod records;
 mod script;
 mod settings;
 mod spanning;
@@ -29,6 +30,7 @@ use self::spanning::Job;
 use self::task::{Action, Task};
 use self::topology::Topology;
 use crate::StoreError;
+use crate::records::RecordBackend;
 use crate::shared::backend::{Appetite, Backend, Batch, Failure, Pending, Reply, Request};
 
 /// Redis runs one script at a time, so a second lane only keeps it fed while this side packs and unpacks. With a receipt
@@ -109,6 +111,10 @@ async fn attempt(dispatcher: Dispatcher<'_>, jobs: &[Job<'_>]) -> Vec<Result<Rep
 impl Backend for RedisBackend {
     fn appetite(&self) -> Appetite {
         if self.topology.is_cluster() { CLUSTER } else { SINGLE_SERVER }
+    }
+
+    fn records(&self) -> &dyn RecordBackend {
+        self
     }
 
     fn probe(&self) -> Pending<'_, Result<Micros, Failure>> {

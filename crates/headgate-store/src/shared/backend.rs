@@ -8,6 +8,8 @@ use headgate_core::time::Micros;
 use headgate_core::{Counter, Group, Reading};
 use smallvec::SmallVec;
 
+use crate::records::RecordBackend;
+
 /// The future of a [`Backend`] call. It is dropped at its deadline, so a backend must survive that at any point, and
 /// must not send on a connection that a dropped call has left silent.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -26,9 +28,7 @@ pub trait Backend: Send + Sync + 'static {
     fn apply<'a>(&'a self, batch: Batch<'a>) -> Pending<'a, Vec<Result<Reply, Failure>>>;
 
     /// Where the directory is kept.
-    fn records(&self) -> Option<&dyn crate::records::RecordBackend> {
-        None
-    }
+    fn records(&self) -> &dyn RecordBackend;
 
     /// Called every second while the database is in reach, to delete some of what has expired. `now` is as in [`Batch`].
     fn purge(&self, _now: Option<Micros>) -> Pending<'_, Result<(), Failure>> {

@@ -112,7 +112,7 @@ impl Shared {
             begun.plan.outcome(group.operation, &reply, |position, seen| {
                 let step = &group.steps[position];
                 if is_mirrored(step) {
-                    self.local.mirror(step, seen, superseded & 1 == 0);
+                    self.local.mirror(step, seen, reply.at, superseded & 1 == 0);
                 }
                 superseded >>= 1;
             })

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use headgate_core::time::{MILLISECOND, Micros};
+use headgate_core::time::{MILLISECOND, MINUTE, Micros};
 use headgate_core::{Counter, Effect, Fingerprint, Group, Meter, Outcome, Receipt, Shape, Step, WindowEnd};
+use parking_lot::Mutex;
 
 use super::plan::Seen;
 use crate::MemoryStore;
@@ -13,16 +14,25 @@ use crate::MemoryStore;
 /// A reply is late by the time it is read, so smaller differences say nothing about the clocks.
 const SKEW_TOLERANCE: Micros = 50 * MILLISECOND;
 
+/// Many more than are in flight at once, so that two of those seldom share a place.
+const RECENT_KEYS: usize = 8_192;
+
 /// A memory store that takes and gives the database's keys and times.
 pub(super) struct Local {
     pub memory: Arc<MemoryStore>,
     /// What to add to the memory store's clock to get the database's, in whole milliseconds.
     skew: AtomicI64,
+    /// Keys that were mirrored lately, each with the database's time of what was copied. Replies are read in any order.
+    recent: Box<[Mutex<(u64, Micros)>]>,
 }
 
 impl Local {
     pub fn new(memory: MemoryStore) -> Self {
-        Self { memory: Arc::new(memory), skew: AtomicI64::new(0) }
+        Self {
+            memory: Arc::new(memory),
+            skew: AtomicI64::new(0),
+            recent: (0..RECENT_KEYS).map(|_| Mutex::default()).collect(),
+        }
     }
 
     /// The time on the database's clock.
@@ -52,8 +62,16 @@ impl Local {
         self.memory.table().update(self.key(receipt.key), |state, _| (state.expires() > 0, Effect::default()))
     }
 
-    /// Copies what the database said of `step` or, unless that `is_latest`, only the members that it added.
-    pub fn mirror(&self, step: &Step, seen: Seen, is_latest: bool) {
+    /// Copies what the database said of `step` at the time `at`. If something later is known, or follows in the same batch,
+    /// it copies only the members that the step added.
+    pub fn mirror(&self, step: &Step, seen: Seen, at: Micros, is_last_in_batch: bool) {
+        let mut recent = self.recent[step.key.high as usize % RECENT_KEYS].lock();
+        // A time that is a minute ahead is from before the clock stepped back.
+        let is_overtaken = recent.0 == step.key.low && (at + 1..at + MINUTE).contains(&recent.1);
+        let is_latest = is_last_in_batch && !is_overtaken;
+        if is_latest {
+            *recent = (step.key.low, at);
+        }
         let table = self.memory.table();
         match (&step.shape, seen) {
             (Shape::Counter(meter), Seen::Counter { counter, now: then }) if is_latest => {

@@ -24,8 +24,6 @@ use headgate_core::{Group, OnStoreError};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
-pub use url::backend_for;
-
 use self::backend::{Backend, Failure, Request};
 use self::batcher::{Batcher, abandoned};
 use self::debts::Debts;
@@ -143,8 +141,7 @@ impl SharedStore {
         self.drive(|shared| async move {
             let link = &shared.batcher.link;
             link.outage().map_or(Ok(()), Err)?;
-            let records = link.backend.records().ok_or(Failure::Unavailable("this store has no directory".into()))?;
-            link::within(link.timeout, call(records)).await
+            link::within(link.timeout, call(link.backend.records())).await
         })
         .await
     }
