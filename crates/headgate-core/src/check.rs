@@ -38,6 +38,8 @@ pub struct Check<'a> {
     pub at_ms: Option<u64>,
     /// Keeps some limits apart from those that anybody can name.
     pub namespace: Namespace,
+    /// Cuts the time for which the id is remembered, as the quota of an API key does.
+    pub longest_dedup: Option<Duration>,
     /// The limits.
     pub entries: SmallVec<[Entry<'a>; 2]>,
 }
@@ -92,6 +94,7 @@ impl Default for Check<'_> {
             label: None,
             at_ms: None,
             namespace: Namespace::Open,
+            longest_dedup: None,
             entries: SmallVec::new(),
         }
     }
@@ -144,6 +147,7 @@ impl<'a> Check<'a> {
             label: self.label.map(owned),
             at_ms: self.at_ms,
             namespace: self.namespace,
+            longest_dedup: self.longest_dedup,
             entries: self.entries.into_iter().map(Entry::into_owned).collect(),
         }
     }

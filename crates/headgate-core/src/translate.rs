@@ -240,7 +240,7 @@ impl Translator<'_> {
         let head = [(check.namespace as u64) << 8 | group.operation as u64, group.steps.len() as u64];
         Receipt {
             key: self.fingerprints.receipt(id, head.into_iter().chain(steps).chain(members)),
-            ttl: self.dedup_ttl,
+            ttl: check.longest_dedup.map_or(self.dedup_ttl, |longest| micros(longest).min(self.dedup_ttl)),
         }
     }
 }

@@ -28,6 +28,8 @@ mod handle;
 mod hold;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "directory")]
+mod keys;
 mod limiter;
 mod limits;
 mod lockout;
@@ -41,12 +43,16 @@ mod wait;
 pub use builder::Builder;
 pub use error::Error;
 pub use handle::Handle;
+#[cfg(feature = "directory")]
+pub use headgate_core::{ApiKey, KeyId, Operation, Overstep, Quota, Quotas, Verifier};
 pub use headgate_core::{
     Check, DEFAULT_TENANT, Decision, Entry, Invalid, KindName, Limit, LimitRef, LimitStatus, MAX_BATCH, MAX_COUNT,
     MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace, OnStoreError, Reason,
 };
 pub use headgate_store::{Clock, MemoryStats, StoreError};
 pub use hold::Hold;
+#[cfg(feature = "directory")]
+pub use keys::{Credential, Denied, KeyInfo, Keys};
 pub use limiter::Limiter;
 pub use limits::Limits;
 pub use lockout::{Lockout, SignIn, SignInDecision, SignInVerdict};

@@ -41,6 +41,14 @@ impl Verifier {
     }
 }
 
+impl KeyId {
+    /// Its text, with no allocation.
+    #[inline]
+    pub fn write<'a>(&self, buffer: &'a mut [u8; 16]) -> &'a str {
+        HEXLOWER_PERMISSIVE.encode_mut_str(&self.0, buffer)
+    }
+}
+
 impl PartialEq for Verifier {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
@@ -60,7 +68,7 @@ impl fmt::Debug for Verifier {
 
 impl fmt::Display for KeyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        HEXLOWER_PERMISSIVE.encode_display(&self.0).fmt(f)
+        f.write_str(self.write(&mut [0; _]))
     }
 }
 

@@ -5,20 +5,16 @@ use std::sync::Arc;
 use headgate_core::{Invalid, validate_name};
 use headgate_store::records::{Collection, Records, Replacement};
 use headgate_store::{DataDir, StoreError};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::Tenant;
 use super::provider::SharedRecords;
+use super::records::{MAX_PAGE, OpenDirectory, decode, encode, load_records};
 use crate::limiter::Inner;
 use crate::lookup::{Cache, Loading, Settings, Source};
 use crate::{Error, Limiter};
 
-/// A record is a JSON object, with this as its `version`.
-const VERSION: u32 = 1;
 /// Other replicas may write between a read and a write, but not this often.
 const MAX_TRIES: usize = 32;
-const MAX_PAGE: usize = 1_000;
 
 /// The tenants in the store's own database, which [`Builder::directory`](crate::Builder::directory) turns on.
 ///
@@ -40,41 +36,11 @@ pub struct Directory {
     pub(crate) open: OpenDirectory,
 }
 
-/// The limiter's side of its directory.
-#[derive(Clone, Debug)]
-pub(crate) struct OpenDirectory {
-    pub records: Records,
-    pub runtime: tokio::runtime::Handle,
-    /// Held from a write until the cache has its result, so that the cache hears of this process's writes in order.
-    pub writes: Arc<tokio::sync::Mutex<()>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    record: T,
-}
-
-pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&Versioned { version: VERSION, record }).expect("a record is an object with string keys")
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(id: &str, bytes: &[u8]) -> Result<T, StoreError> {
-    let problem = match serde_json::from_slice::<Versioned<T>>(bytes) {
-        Ok(Versioned { version: VERSION, record }) => return Ok(record),
-        Ok(Versioned { version, .. }) => format!("has version {version}, which a later release wrote"),
-        Err(error) => format!("cannot be read: {error}"),
-    };
-    Err(StoreError::Unavailable(format!("the directory's record of {id:?} {problem}").into()))
-}
-
 impl Inner {
     pub fn open_directory(&mut self, data_dir: Option<Arc<DataDir>>, settings: Settings) -> Result<(), StoreError> {
-        let (records, runtime) = (Records::open(&self.store, data_dir, &settings.runtime)?, settings.runtime.clone());
-        let source = DirectorySource { records: records.clone(), shared: SharedRecords::default() };
-        self.tenants = Some(Cache::start(source, settings)?);
-        self.directory = Some(OpenDirectory { records, runtime, writes: Arc::default() });
+        let records = Records::open(&self.store, data_dir, &settings.runtime)?;
+        self.directory = Some(OpenDirectory::new(records.clone(), &settings)?);
+        self.tenants = Some(Cache::start(DirectorySource { records, shared: SharedRecords::default() }, settings)?);
         Ok(())
     }
 }
@@ -142,24 +108,13 @@ impl Directory {
     ) -> Result<(bool, Option<Tenant>), Error> {
         let inner = &self.limiter.0;
         for _ in 0..MAX_TRIES {
-            let turn = self.open.writes.clone().lock_owned().await;
+            let turn = self.open.turn().await;
             let old = self.read(name).await?;
             let (existed, tenant) = (old.is_some(), change(old.as_deref())?);
             let write = Replacement { id: name.into(), old, new: tenant.as_ref().map(encode) };
-            let (records, cache, name, written) =
-                (self.open.records.clone(), inner.tenants.clone(), name.to_owned(), tenant.clone());
-            // In a task of its own, so that a caller who gives up leaves no write that the cache has not heard of.
-            let writing = self.open.runtime.spawn(async move {
-                let _turn = turn;
-                let result = records.replace(Collection::Tenants, write).await;
-                match (&result, cache) {
-                    (Ok(true), Some(cache)) => cache.put(&name, written.map(Arc::new)),
-                    (Err(_), Some(cache)) => cache.expire(&name),
-                    _ => {}
-                }
-                result
-            });
-            if writing.await.map_err(|error| StoreError::Unavailable(error.to_string().into()))?? {
+            let (cache, written) =
+                (inner.tenants.clone().expect("a directory has a cache"), tenant.clone().map(Arc::new));
+            if self.open.replace(turn, Collection::Tenants, write, cache, written).await? {
                 return Ok((existed, tenant));
             }
         }
@@ -183,16 +138,7 @@ struct DirectorySource {
 
 impl Source<Tenant> for DirectorySource {
     fn load<'a>(&'a self, names: &'a [String]) -> Loading<'a, Tenant> {
-        Box::pin(async move {
-            match self.records.get(Collection::Tenants, names.into()).await {
-                Ok(values) => (names.iter().zip(values))
-                    .map(|(name, bytes)| {
-                        Ok(bytes.map(|bytes| decode(name, &bytes)).transpose()?.map(|tenant| self.shared.share(tenant)))
-                    })
-                    .collect(),
-                Err(error) => names.iter().map(|_| Err(error.to_string().into())).collect(),
-            }
-        })
+        Box::pin(load_records(&self.records, Collection::Tenants, names, |tenant| self.shared.share(tenant)))
     }
 
     fn batch_size(&self) -> usize {

@@ -5,6 +5,8 @@ mod context;
 #[cfg(feature = "directory")]
 mod directory;
 mod provider;
+#[cfg(feature = "directory")]
+mod records;
 mod tenant;
 mod terms;
 
@@ -13,9 +15,9 @@ pub use catalog::{Catalog, Plan};
 pub(crate) use context::Context;
 #[cfg(feature = "directory")]
 pub use directory::Directory;
-#[cfg(feature = "directory")]
-pub(crate) use directory::OpenDirectory;
 pub use provider::Provider;
 pub(crate) use provider::ProviderSource;
+#[cfg(feature = "directory")]
+pub(crate) use records::{MAX_PAGE, OpenDirectory, decode, encode, load_records};
 pub use tenant::{Tenant, Zone};
 pub use terms::{Source, Terms};

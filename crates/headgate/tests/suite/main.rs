@@ -13,6 +13,8 @@ mod model;
 mod persistence;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "directory")]
+mod quotas;
 #[cfg(feature = "redis")]
 mod redis;
 mod tenants;

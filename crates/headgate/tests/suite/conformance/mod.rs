@@ -3,6 +3,8 @@
 pub mod counting;
 #[cfg(feature = "directory")]
 pub mod directory;
+#[cfg(feature = "directory")]
+pub mod keys;
 pub mod operations;
 pub mod racing;
 pub mod tenants;
@@ -65,6 +67,8 @@ macro_rules! conformance_suite {
             a_change_bites_at_once_here_and_within_the_period_elsewhere
             concurrent_changes_are_all_kept_and_a_mistake_changes_nothing
         }
+        #[cfg(feature = "directory")]
+        tests_of! { crate::conformance::keys, &$url; a_revocation_bites_at_once_here_and_within_the_period_elsewhere }
         tests_of! { crate::differential, crate::support::Rig::open(&$url).await; every_answer_matches_the_model }
     };
 }
