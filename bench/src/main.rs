@@ -19,6 +19,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("footprint", library::footprint::measure),
     ("plans", library::plans::measure),
     ("http", service::http::single),
+    ("http-keys", service::http::keys),
     ("http-batch", service::http::batch),
     ("postgres", postgres::measure),
     ("redis", redis::single),
