@@ -10,6 +10,16 @@ pub fn say(line: &str) -> io::Result<()> {
     }
 }
 
+/// Writes rows to standard output, in aligned columns.
+pub fn say_table<const N: usize>(rows: &[[String; N]]) -> io::Result<()> {
+    let width = |column: usize| rows.iter().map(|row| printable(&row[column]).chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{:width$}  ", printable(cell)));
+        say(cells.collect::<String>().trim_end())
+    })
+}
+
 /// Writes one line to standard error, where a failure has nowhere left to be reported.
 pub fn complain(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));

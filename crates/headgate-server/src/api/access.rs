@@ -2,41 +2,57 @@
 
 use std::net::SocketAddr;
 
+use headgate::{Credential, Keys};
 use hyper::StatusCode;
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, ORIGIN, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, ORIGIN};
 
 use super::problem::Problem;
 
 static HEADGATE_KEY: HeaderName = HeaderName::from_static("headgate-key");
 
 /// The rule of one listener.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Access {
     pub requires_key: bool,
+    pub keys: Keys,
 }
 
 impl Access {
     /// A listener that other machines can reach requires a key, unless `require_key` says otherwise.
-    pub fn new(address: SocketAddr, require_key: Option<bool>) -> Self {
-        Self { requires_key: require_key.unwrap_or(!address.ip().to_canonical().is_loopback()) }
+    pub fn new(address: SocketAddr, require_key: Option<bool>, keys: Keys) -> Self {
+        Self { requires_key: require_key.unwrap_or(!address.ip().to_canonical().is_loopback()), keys }
     }
 
-    /// A key that is presented is verified even where none is required, and this server knows no keys.
+    /// A key that is presented is verified even where none is required.
     #[inline]
-    pub(super) fn verify(self, headers: &HeaderMap) -> Result<(), Problem> {
-        let message = match (presents_key(headers), self.requires_key) {
-            (false, false) => return Ok(()),
-            (true, _) => "the key is not one that this server knows",
-            (false, true) => "this listener requires a key; to serve without, set require_key = false under [server]",
-        };
-        Err(Problem::new(StatusCode::UNAUTHORIZED, message).with_header(WWW_AUTHENTICATE, "Bearer"))
+    pub async fn verify(&self, presented: Option<&[u8]>) -> Result<Credential, Problem> {
+        match presented {
+            Some(key) => Ok(self.keys.verify(key).await?),
+            None if !self.requires_key => Ok(Credential::KEYLESS),
+            None => Err(Problem::unauthorized(
+                "this listener requires a key, as Authorization: Bearer KEY or Headgate-Key; `headgate key create` makes one",
+            )),
+        }
     }
 }
 
-fn presents_key(headers: &HeaderMap) -> bool {
-    let is_bearer = |value: &[u8]| value.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"bearer"));
-    headers.contains_key(&HEADGATE_KEY)
-        || headers.get_all(AUTHORIZATION).iter().any(|value| is_bearer(value.as_bytes()))
+/// The key in `Headgate-Key` or `Authorization`.
+#[inline]
+pub fn presented_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {
+    let mut keys = headers.get_all(&HEADGATE_KEY).iter().map(HeaderValue::as_bytes).chain(bearer_tokens(headers));
+    let first = keys.next();
+    if keys.any(|other| Some(other) != first) {
+        return Err(Problem::unauthorized("the request has two different keys; send one"));
+    }
+    Ok(first)
+}
+
+#[inline]
+pub fn bearer_tokens(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(AUTHORIZATION).iter().filter_map(|value| {
+        let (scheme, token) = value.as_bytes().split_at_checked("bearer".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer").then(|| token.trim_ascii())
+    })
 }
 
 /// Any page can make a browser post to loopback, but none can keep it from sending `Origin`.

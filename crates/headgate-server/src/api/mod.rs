@@ -8,17 +8,18 @@ mod request;
 mod route;
 mod signin;
 
-use std::mem;
+use std::{mem, slice};
 
 use bytes::Bytes;
-use headgate::{Check, Decision, Limiter, Reason};
+use headgate::{Check, Credential, Decision, Limiter, Operation, Reason};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Request, StatusCode};
 
-pub use self::access::Access;
-use self::problem::Problem;
-use self::route::{Operation, Route};
+pub use self::access::{Access, bearer_tokens};
+pub use self::body::read as read_body;
+pub use self::problem::Problem;
+use self::route::Route;
 use crate::listener::{Connection, Handler, Reply};
 
 const OPENAPI: &[u8] = include_bytes!("openapi.json");
@@ -29,40 +30,39 @@ pub struct Api {
 }
 
 /// A status and a JSON body.
-type Answer = (StatusCode, Bytes);
+pub type Answer = (StatusCode, Bytes);
 
 impl Handler for Api {
     async fn handle(&self, mut request: Request<Incoming>, connection: &Connection) -> Reply {
-        let route = self.admit(&request);
+        let admitted = self.admit(&request).await;
         // hyper parses the next request into the reply's map, so one allocation serves the whole connection.
         let mut headers = mem::take(request.headers_mut());
         headers.clear();
-        let answer = match route {
-            Ok(route) => self.answer(route, request.body_mut(), &mut headers, connection).await,
+        let answer = match admitted {
+            Ok((route, credential)) => {
+                self.answer(route, &credential, request.body_mut(), &mut headers, connection).await
+            }
             Err(problem) => Err(problem),
         };
-        let (status, body) = answer.unwrap_or_else(|problem| problem.into_answer(&mut headers));
-        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-        let mut reply = Reply::new(body.into());
-        (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
-        reply
+        reply(answer, headers)
     }
 }
 
 impl Api {
     /// Everything that can be refused without reading the body.
-    fn admit(&self, request: &Request<Incoming>) -> Result<Route, Problem> {
+    async fn admit(&self, request: &Request<Incoming>) -> Result<(Route, Credential), Problem> {
         access::refuse_web_pages(request.headers())?;
         let route = Route::find(request.method(), request.uri().path())?;
-        if route.needs_access() {
-            self.access.verify(request.headers())?;
+        if !route.needs_access() {
+            return Ok((route, Credential::KEYLESS));
         }
-        Ok(route)
+        Ok((route, self.access.verify(access::presented_key(request.headers())?).await?))
     }
 
     async fn answer(
         &self,
         route: Route,
+        credential: &Credential,
         body: &mut Incoming,
         headers: &mut HeaderMap,
         connection: &Connection,
@@ -71,13 +71,18 @@ impl Api {
         connection.working();
         match route {
             Route::Single(operation) => {
-                let mut check = Check::default();
+                let mut check = Check::default().tenant(credential.default_tenant());
                 request::read_check(&body, &mut check)?;
+                self.access.keys.authorize(credential, operation, slice::from_mut(&mut check)).await?;
                 self.perform(operation, &check, headers).await
             }
-            Route::SignIn(step) => signin::answer(&self.limiter, step, &body).await,
+            Route::SignIn(step) => {
+                credential.require_service("sign-in")?;
+                signin::answer(&self.limiter, step, &body).await
+            }
             Route::Batch => {
-                let checks = request::read_batch(&body)?;
+                let mut checks = request::read_batch(&body, credential.default_tenant())?;
+                self.access.keys.authorize(credential, Operation::Check, &mut checks).await?;
                 let decisions = self.limiter.check_batch(&checks).await?;
                 Ok((StatusCode::OK, answer::batch(&checks, &decisions)))
             }
@@ -105,9 +110,19 @@ impl Api {
             Operation::Release => limiter.release(check).await?,
             Operation::Reset => limiter.reset(check).await?,
             Operation::Report => limiter.report(check).await?,
+            Operation::Renew => unreachable!("no path renews"),
         }
         Ok(done())
     }
+}
+
+#[inline]
+pub fn reply(answer: Result<Answer, Problem>, mut headers: HeaderMap) -> Reply {
+    let (status, body) = answer.unwrap_or_else(|problem| problem.into_answer(&mut headers));
+    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    let mut reply = Reply::new(body.into());
+    (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+    reply
 }
 
 fn describe(check: &Check<'_>, decision: &Decision, headers: &mut HeaderMap) -> Bytes {
@@ -123,6 +138,6 @@ fn status_of(decision: &Decision) -> StatusCode {
     }
 }
 
-fn done() -> Answer {
+pub fn done() -> Answer {
     (StatusCode::OK, Bytes::from_static(b"{\"ok\":true}\n"))
 }

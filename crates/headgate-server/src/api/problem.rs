@@ -1,8 +1,9 @@
 //! A request that gets no decision.
 
-use headgate::{Error, Invalid};
-use hyper::StatusCode;
-use hyper::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use headgate::{Denied, Error, Invalid};
+use headgate_core::quoted;
+use hyper::header::{ALLOW, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Method, StatusCode};
 use serde_json::json;
 use tracing::error;
 
@@ -24,6 +25,25 @@ impl Problem {
         Self(Box::new(Details { status, message: message.into(), header: None }))
     }
 
+    pub fn unauthorized(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, message).with_header(WWW_AUTHENTICATE, "Bearer")
+    }
+
+    #[cold]
+    pub fn unknown_path(path: &str, known: &[&str]) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("unknown path {}; the paths are {}", quoted(path), known.join(", ")))
+    }
+
+    #[cold]
+    pub fn wrong_method(path: &str, allowed: &'static str, method: &Method) -> Self {
+        let message = format!("{path} takes {allowed}, not {}", quoted(method.as_str()));
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, message).with_header(ALLOW, allowed)
+    }
+
+    fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message).with_header(RETRY_AFTER, "1")
+    }
+
     pub fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
         self.0.header = Some((name, value));
         self
@@ -43,6 +63,18 @@ impl From<Invalid> for Problem {
     }
 }
 
+impl From<Denied> for Problem {
+    #[cold]
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Invalid(invalid) => invalid.into(),
+            Denied::UnknownKey => Self::unauthorized(denied.to_string()),
+            Denied::Unverifiable => Self::unavailable(denied.to_string()),
+            _ => Self::new(StatusCode::FORBIDDEN, denied.to_string()),
+        }
+    }
+}
+
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         static FAILURES: Occasionally = Occasionally::new();
@@ -53,6 +85,6 @@ impl From<Error> for Problem {
         if FAILURES.is_due() {
             error!(error = error.to_string(), "the store failed");
         }
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the store is unavailable").with_header(RETRY_AFTER, "1")
+        Self::unavailable("the store is unavailable")
     }
 }

@@ -1,8 +1,7 @@
 //! The paths of the API, and the method of each.
 
-use headgate_core::quoted;
-use hyper::header::ALLOW;
-use hyper::{Method, StatusCode};
+use headgate::Operation;
+use hyper::Method;
 
 use super::problem::Problem;
 use super::signin::Step;
@@ -16,16 +15,6 @@ pub enum Route {
     Health,
     Ready,
     OpenApi,
-}
-
-#[derive(Clone, Copy)]
-pub enum Operation {
-    Check,
-    Peek,
-    Settle,
-    Release,
-    Reset,
-    Report,
 }
 
 const ROUTES: [(&str, Route); 12] = [
@@ -46,14 +35,14 @@ const ROUTES: [(&str, Route); 12] = [
 impl Route {
     #[inline]
     pub fn find(method: &Method, path: &str) -> Result<Self, Problem> {
-        let (_, route) = ROUTES.into_iter().find(|(known, _)| *known == path).ok_or_else(|| not_found(path))?;
+        let unknown = || Problem::unknown_path(path, &ROUTES.map(|(path, _)| path));
+        let (_, route) = ROUTES.into_iter().find(|(known, _)| *known == path).ok_or_else(unknown)?;
         let (is_right, allowed) = match route {
             Self::Single(_) | Self::Batch | Self::SignIn(_) => (method == Method::POST, "POST"),
             Self::Health | Self::Ready | Self::OpenApi => (matches!(*method, Method::GET | Method::HEAD), "GET, HEAD"),
         };
         if !is_right {
-            let message = format!("{path} takes {allowed}, not {}", quoted(method.as_str()));
-            return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, message).with_header(ALLOW, allowed));
+            return Err(Problem::wrong_method(path, allowed, method));
         }
         Ok(route)
     }
@@ -62,10 +51,4 @@ impl Route {
     pub fn needs_access(self) -> bool {
         !matches!(self, Self::Health | Self::Ready | Self::OpenApi)
     }
-}
-
-#[cold]
-fn not_found(path: &str) -> Problem {
-    let paths = ROUTES.map(|(path, _)| path).join(", ");
-    Problem::new(StatusCode::NOT_FOUND, format!("unknown path {}; the paths are {paths}", quoted(path)))
 }

@@ -2,16 +2,14 @@
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::Context;
 use clap::Args;
-use headgate::DEFAULT_TENANT;
 use headgate_core::amount;
+use hyper::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::Target;
+use super::client::{Target, parse_answer};
 use crate::terminal::say;
 
 /// One key of one limit.
@@ -21,9 +19,9 @@ pub struct Subject {
     name: String,
     /// What is counted, such as a user or an address [default: the tenant as a whole]
     key: Option<String>,
-    /// Whom it is counted for
-    #[arg(long, default_value = DEFAULT_TENANT)]
-    tenant: String,
+    /// Whom it is counted for [default: the key's tenant, else `default`]
+    #[arg(long)]
+    tenant: Option<String>,
     /// Print the server's answer as JSON
     #[arg(long)]
     json: bool,
@@ -33,14 +31,14 @@ pub struct Subject {
 
 #[derive(Args)]
 pub struct Question {
-    #[command(flatten)]
-    subject: Subject,
     /// How much to ask for, such as 5, 10k or 4MiB
     #[arg(long, default_value = "1", value_parser = amount::count, allow_negative_numbers = true)]
     cost: u64,
     /// The member of a distinct limit, or the hold of a concurrent one
     #[arg(long)]
     member: Option<String>,
+    #[command(flatten)]
+    subject: Subject,
 }
 
 pub enum Ask {
@@ -58,12 +56,10 @@ impl Ask {
         };
         let (cost, member) = question.map(|question| (question.cost, &question.member)).unzip();
         let entry = json!({ "name": subject.name, "key": subject.key, "cost": cost, "member": member });
-        let request = json!({ "tenant": subject.tenant, "limits": [entry] }).to_string();
+        let request = json!({ "tenant": subject.tenant, "limits": [entry] });
 
-        let server = subject.target.server(file)?;
-        let call = async { server.connect(path).await?.post(request.into()).await };
-        let body = super::runtime(1)?.block_on(server.in_time(Duration::ZERO, call))?;
-        let answer: Answer = serde_json::from_slice(&body).context("the answer is not that of a Headgate server")?;
+        let body = subject.target.server(file)?.call(Method::POST, path, Some(&request))?;
+        let answer: Answer = parse_answer(&body)?;
 
         say(&if subject.json { String::from_utf8_lossy(&body).trim_end().to_owned() } else { answer.summary() })?;
         Ok(if matches!(answer, Answer::Decision { allowed: false, .. }) {

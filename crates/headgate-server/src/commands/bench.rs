@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 use hdrhistogram::Histogram;
 use headgate::MAX_BATCH;
 use headgate_core::{Invalid, amount};
+use hyper::Method;
 use memchr::memmem::Finder;
 use serde::Serialize;
 use serde_json::json;
@@ -41,9 +42,9 @@ pub struct Bench {
     /// The limit to check
     #[arg(long, value_name = "NAME", default_value = "requests")]
     limit: String,
-    /// The tenant to charge
-    #[arg(long, default_value = "bench")]
-    tenant: String,
+    /// The tenant to charge [default: the key's tenant, else `bench`]
+    #[arg(long)]
+    tenant: Option<String>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -83,7 +84,7 @@ impl Bench {
     }
 
     async fn load(&self, server: &Server) -> anyhow::Result<Report> {
-        let workload = Arc::new(Workload::new(self));
+        let workload = Arc::new(Workload::new(self)?);
         let mut clients = Vec::new();
         for _ in 0..self.connections {
             clients.push(server.connect(if self.batch == 1 { "/v1/check" } else { "/v1/batch" }).await?);
@@ -112,11 +113,13 @@ struct Workload {
 }
 
 impl Workload {
-    fn new(bench: &Bench) -> Self {
-        let (tenant, limit) = (json!(bench.tenant), json!(bench.limit));
+    fn new(bench: &Bench) -> anyhow::Result<Self> {
+        let key = bench.target.key()?;
+        let tenant = bench.tenant.as_deref().or_else(|| key.as_ref()?.tenant()).unwrap_or("bench");
+        let (tenant, limit) = (json!(tenant), json!(bench.limit));
         let opening = format!(r#"{{"tenant":{tenant},"limits":[{{"name":{limit},"key":"user:"#);
         // A named limit's entry begins with its name, so only a whole decision begins like this.
-        Self { opening, keys: bench.keys, batch: bench.batch, verdict: Finder::new(r#"{"allowed":"#) }
+        Ok(Self { opening, keys: bench.keys, batch: bench.batch, verdict: Finder::new(r#"{"allowed":"#) })
     }
 
     fn request(&self, random: &mut fastrand::Rng) -> Vec<u8> {
@@ -159,7 +162,7 @@ async fn call_until(end: Instant, mut client: Client, workload: Arc<Workload>) -
     loop {
         let request = workload.request(&mut random);
         let sent = Instant::now();
-        let answer = client.post(request).await?;
+        let answer = client.send(Method::POST, request).await?;
         let answered = Instant::now();
         tally.latencies.record((answered - sent).as_micros() as u64)?;
         workload.count(&answer, &mut tally)?;

@@ -3,7 +3,10 @@
 mod ask;
 mod bench;
 mod client;
+mod key;
+mod listing;
 mod serve;
+mod tenant;
 mod validate;
 
 use std::path::PathBuf;
@@ -14,6 +17,8 @@ use tokio::runtime::{Builder, Runtime};
 
 use self::ask::{Ask, Question};
 use self::bench::Bench;
+use self::key::KeyCommand;
+use self::tenant::TenantCommand;
 
 /// A rate limiter for services that have many customers.
 #[derive(Parser)]
@@ -45,9 +50,17 @@ enum Command {
     Peek(Question),
     /// Make a running server forget what a key has spent
     Reset(ask::Subject),
+    /// Manage the tenants of a running server
+    ///
+    /// A change takes effect at once on the server that is asked, and within 30 s on its replicas. Counts are kept.
+    #[command(subcommand)]
+    Tenant(TenantCommand),
+    /// Manage API keys
+    #[command(subcommand)]
+    Key(KeyCommand),
     /// Put load on a running server, and report throughput and latency
     ///
-    /// The checks are real, and are charged to the tenant `bench` unless --tenant names another.
+    /// The checks are real, and are charged to the tenant `bench` unless --tenant or the key names another.
     Bench(Bench),
 }
 
@@ -60,6 +73,8 @@ impl Cli {
             Command::Check(question) => Ask::Check(question).run(file),
             Command::Peek(question) => Ask::Peek(question).run(file),
             Command::Reset(subject) => Ask::Reset(subject).run(file),
+            Command::Tenant(command) => command.run(file).map(|()| ExitCode::SUCCESS),
+            Command::Key(command) => command.run(file).map(|()| ExitCode::SUCCESS),
             Command::Bench(bench) => bench.run(file).map(|()| ExitCode::SUCCESS),
         }
     }

@@ -1,18 +1,19 @@
 //! `headgate serve`: the server, from its start to its last save.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use headgate::{Catalog, Limiter};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::admin::{Admin, token};
 use crate::api::{Access, Api};
 use crate::config::{Config, Reloader, ServerSettings};
-use crate::listener::{self, Bounds, Connections};
+use crate::listener::{Bounds, Connections, HTTP_1, Listener};
 use crate::logging;
 
 /// How long requests in hand may take at a stop. Docker kills after 10 s, and the counts must be saved by then.
@@ -32,26 +33,35 @@ async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader)
         StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? };
     let mut hangup = signal(SignalKind::hangup())?;
 
-    let listener =
-        listener::bind(server.http).with_context(|| format!("server.http: cannot listen on {}", server.http))?;
-    let address = listener.local_addr()?;
+    let tls = server.load_tls()?;
+    let http = Listener::bind("http", server.http, tls.as_ref(), HTTP_1)?;
+    let admin = Listener::bind("admin", server.admin, tls.as_ref(), HTTP_1)?;
+    let (http_address, admin_address) = (http.address, admin.address);
     let limiter = open_limiter(&server, catalog)?;
     limiter.ready().await.context("server.store")?;
+    let directory = limiter.directory().expect("the limiter was built with one");
+    let (keys, admin_token) = (directory.keys(&server.keys), token::find_or_generate(&server)?);
     let reloaded = limiter.clone();
-    let reload =
-        reloader.watch(move |config| reloaded.set_catalog(config.catalog).expect("it was validated as it was read"))?;
+    let reload = reloader.watch(tls.clone(), move |config| {
+        reloaded.set_catalog(config.catalog).expect("it was validated as it was read");
+    })?;
 
-    let access = Access::new(address, server.require_key);
-    if access.requires_key {
-        warn!("this listener requires a key and answers 401 without; to serve anyone, set require_key = false");
-    }
-    let api = Arc::new(Api { limiter: limiter.clone(), access });
-    let connections = Connections::start(bounds(&server)?);
-    let accepting = tokio::spawn(listener::accept(listener, connections.clone(), move |stream| {
-        listener::serve_http(stream, api.clone())
-    }));
-    let (version, config) = (env!("CARGO_PKG_VERSION"), file.as_deref().map(Path::to_string_lossy));
-    info!(http = %address, config = config.as_deref(), shadow = server.shadow, version, "listening");
+    let access = Access::new(http_address, server.require_key, keys.clone());
+    let (connections, mut listeners) = (Connections::start(bounds(&server)?), JoinSet::new());
+    let requires_key = access.requires_key;
+    listeners.spawn(http.accept_http(connections.clone(), Api { limiter: limiter.clone(), access }));
+    listeners.spawn(admin.accept_http(connections.clone(), Admin::new(limiter.clone(), directory, keys, &admin_token)));
+    info!(
+        http = %http_address,
+        admin = %admin_address,
+        tls = tls.is_some(),
+        requires_key,
+        admin_token_file = token::file(&server).as_deref().map(Path::to_string_lossy).as_deref(),
+        config = file.as_deref().map(Path::to_string_lossy).as_deref(),
+        shadow = server.shadow,
+        version = env!("CARGO_PKG_VERSION"),
+        "listening"
+    );
 
     loop {
         tokio::select! {
@@ -61,8 +71,7 @@ async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader)
         }
     }
 
-    accepting.abort();
-    let _cancelled = accepting.await;
+    listeners.shutdown().await;
     info!("stopping");
     tokio::select! {
         () = connections.drain() => {}
@@ -76,7 +85,7 @@ async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader)
 }
 
 fn open_limiter(server: &ServerSettings, catalog: Catalog) -> Result<Limiter, headgate::Error> {
-    let builder = Limiter::builder().catalog(catalog).shadow(server.shadow).dedup_ttl(server.dedup_ttl);
+    let builder = Limiter::builder().directory().catalog(catalog).shadow(server.shadow).dedup_ttl(server.dedup_ttl);
     let builder =
         builder.store(&server.store.0).store_timeout(server.store_timeout).on_store_error(server.on_store_error);
     builder.max_memory(server.max_memory).data_dir(&server.data_dir).build()

@@ -7,6 +7,7 @@ use crate::terminal::{complain, say};
 
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let config = Config::load(file)?;
+    config.server.load_tls()?;
     config.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
     match config.file {
         Some(file) => say(&format!("{} is valid. Its limits:", file.display()))?,

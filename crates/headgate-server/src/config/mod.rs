@@ -18,7 +18,7 @@ use headgate::Catalog;
 
 pub use self::fault::Fault;
 pub use self::reload::Reloader;
-pub use self::server::ServerSettings;
+pub use self::server::{Secret, ServerSettings};
 use self::tree::Node;
 
 const DEFAULT_FILE: &str = "headgate.toml";

@@ -1,7 +1,8 @@
-//! Reads the configuration again, on SIGHUP and when its file changes.
+//! Reads the configuration again, on SIGHUP and when its file or the certificate changes.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
@@ -9,6 +10,7 @@ use std::{io, thread};
 use tracing::{error, info, warn};
 
 use super::{Config, DEFAULT_FILE, Fault, ServerSettings};
+use crate::listener::Tls;
 
 /// Polling sees what file events miss: a swapped link, as in Kubernetes, and network file systems.
 const POLL_PERIOD: Duration = Duration::from_millis(250);
@@ -17,12 +19,22 @@ const POLL_PERIOD: Duration = Duration::from_millis(250);
 pub struct Reloader {
     /// Once there has been a file, its absence is a fault and not a return to the defaults.
     file: Option<PathBuf>,
-    loaded: Option<Stamp>,
+    loaded: Stamps,
     running: ServerSettings,
 }
 
 /// The inode, length and time of change of a file.
 type Stamp = (u64, u64, i64, i64);
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stamps {
+    file: Option<Stamp>,
+    tls: [Option<Stamp>; 2],
+}
+
+fn tls_stamps(server: &ServerSettings) -> [Option<Stamp>; 2] {
+    [&server.tls_cert, &server.tls_key].map(|file| stamp(Some(file.as_ref()?)))
+}
 
 fn stamp(file: Option<&Path>) -> Option<Stamp> {
     let metadata = file.unwrap_or(Path::new(DEFAULT_FILE)).metadata().ok().filter(|metadata| metadata.is_file())?;
@@ -33,25 +45,31 @@ impl Reloader {
     /// Loads the first configuration.
     pub fn load(file: Option<&Path>) -> Result<(Config, Self), Fault> {
         // Taken first, so that a write during the load counts as a change.
-        let loaded = stamp(file);
+        let file_stamp = stamp(file);
         let config = Config::load(file)?;
+        let loaded = Stamps { file: file_stamp, tls: tls_stamps(&config.server) };
         let reloader = Self { file: config.file.clone(), loaded, running: config.server.clone() };
         Ok((config, reloader))
     }
 
-    /// Hands each good configuration to `apply`, on a thread of its own. A message on the returned channel asks for a
-    /// reload at once, and dropping it ends the thread.
-    pub fn watch(mut self, apply: impl Fn(Config) + Send + 'static) -> io::Result<SyncSender<()>> {
+    /// Hands each good configuration to `apply` and keeps `tls` current, on a thread of its own. A message on the
+    /// returned channel asks for a reload at once, and dropping it ends the thread.
+    pub fn watch(
+        mut self,
+        tls: Option<Arc<Tls>>,
+        apply: impl Fn(Config) + Send + 'static,
+    ) -> io::Result<SyncSender<()>> {
         let (sender, requests) = mpsc::sync_channel(1);
         let mut previous = self.loaded;
         thread::Builder::new().name("reload".into()).spawn(move || {
             while let request @ (Ok(()) | Err(RecvTimeoutError::Timeout)) = requests.recv_timeout(POLL_PERIOD) {
-                let current = stamp(self.file.as_deref());
+                let current = Stamps { file: stamp(self.file.as_deref()), tls: tls_stamps(&self.running) };
                 // A file that is still being written may be valid, and yet lack half of its limits.
                 let has_settled = current == previous;
                 previous = current;
                 if request.is_ok() || (has_settled && current != self.loaded) {
                     self.loaded = current;
+                    tls.iter().for_each(|tls| tls.reload());
                     self.reload(&apply);
                 }
             }
@@ -61,7 +79,7 @@ impl Reloader {
 
     fn reload(&mut self, apply: impl Fn(Config)) {
         // A pipe would read as empty the second time.
-        if let Some(file) = self.file.as_ref().filter(|_| self.loaded.is_none()) {
+        if let Some(file) = self.file.as_ref().filter(|_| self.loaded.file.is_none()) {
             return error!(?file, "the configuration file is gone or is no regular file; the old settings stay");
         }
         match Config::load(self.file.as_deref()) {

@@ -5,22 +5,35 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use anyhow::bail;
 use headgate_core::time::{DAY, MINUTE, Micros};
-use headgate_core::{Invalid, OnStoreError, amount, quoted};
+use headgate_core::{ApiKey, Invalid, OnStoreError, amount, quoted};
 use tracing::level_filters::LevelFilter;
 
 use super::fault::Fault;
 use super::tree::Fields;
+use crate::admin::token;
+use crate::listener::{Tls, TlsFiles};
 use crate::logging::LogFormat;
 
 const MIB: u64 = 1 << 20;
 
-/// Lists each key once, with its type, its default and its reader.
+macro_rules! read_setting {
+    ($fields:ident, $key:ident, $parse:expr) => {
+        $fields.value(stringify!($key), $parse)
+    };
+    ($fields:ident, $key:ident, $parse:expr, $shape:ident) => {
+        $fields.$shape(stringify!($key), $parse)
+    };
+}
+
+/// Lists each key once, with its type, its default, its reader and, if it is no single value, its shape.
 macro_rules! server_settings {
-    ($($key:ident: $type:ty = $default:expr, $parse:expr;)*) => {
+    ($($key:ident: $type:ty = $default:expr, $parse:expr $(, $shape:ident)?;)*) => {
         /// The keys of `[server]`, which `docs/configuration.md` explains.
         #[derive(Clone, Debug)]
         pub struct ServerSettings {
@@ -29,7 +42,7 @@ macro_rules! server_settings {
 
         impl ServerSettings {
             pub(super) fn read(mut fields: Fields<'_>) -> Result<Self, Fault> {
-                let settings = Self { $($key: fields.value(stringify!($key), $parse)?.unwrap_or_else(|| $default),)* };
+                let settings = Self { $($key: read_setting!(fields, $key, $parse $(, $shape)?)?.unwrap_or_else(|| $default),)* };
                 fields.finish().map(|()| settings)
             }
 
@@ -44,14 +57,19 @@ macro_rules! server_settings {
 
 server_settings! {
     http: SocketAddr = (Ipv4Addr::LOCALHOST, 7600).into(), address;
+    admin: SocketAddr = (Ipv4Addr::LOCALHOST, 7602).into(), address;
     store: Secret = Secret("memory".into()), store;
     store_timeout: Duration = Duration::from_secs(1), |text| span_up_to(text, MINUTE);
     on_store_error: OnStoreError = OnStoreError::Local, str::parse;
-    data_dir: PathBuf = "headgate-data".into(), directory;
+    data_dir: PathBuf = "headgate-data".into(), |text| path(text, "a directory, such as \"/var/lib/headgate\"");
     max_memory: u64 = 1024 * MIB, |text| bytes_from(text, MIB);
     dedup_ttl: Duration = Duration::from_secs(10), span;
     shadow: bool = false, amount::flag;
     require_key: Option<bool> = None, |text| amount::flag(text).map(Some);
+    keys: Vec<ApiKey> = Vec::new(), str::parse, list;
+    admin_token: Option<Secret> = None, |text| token::parse(text).map(Some);
+    tls_cert: Option<PathBuf> = None, pem_file;
+    tls_key: Option<PathBuf> = None, pem_file;
     threads: usize = thread::available_parallelism().map_or(1, NonZero::get), |text| count_in(text, 1..=1_024);
     max_connections: usize = 10_000, |text| count_in(text, 1..=1_000_000);
     max_body_memory: u64 = 128 * MIB, |text| bytes_from(text, 8 * MIB);
@@ -60,6 +78,18 @@ server_settings! {
     idle_timeout: Duration = Duration::from_secs(75), span;
     log_format: LogFormat = LogFormat::Text, |text| choice(text, &[("text", LogFormat::Text), ("json", LogFormat::Json)]);
     log_level: LevelFilter = LevelFilter::INFO, |text| choice(text, &LOG_LEVELS);
+}
+
+impl ServerSettings {
+    /// Reads the certificate and its key. Loading the settings does not, since other commands may have no right to.
+    pub fn load_tls(&self) -> anyhow::Result<Option<Arc<Tls>>> {
+        match (self.tls_cert.clone(), self.tls_key.clone()) {
+            (None, None) => Ok(None),
+            (Some(cert), Some(key)) => Tls::load(TlsFiles { cert, key }).map(Some),
+            (Some(_), None) => bail!("server.tls_cert: needs tls_key as well, the file with its private key"),
+            (None, Some(_)) => bail!("server.tls_key: needs tls_cert as well, the file with its certificate"),
+        }
+    }
 }
 
 const LOG_LEVELS: [(&str, LevelFilter); 4] = [
@@ -94,9 +124,17 @@ fn address(text: &str) -> Result<SocketAddr, Invalid> {
     })
 }
 
-fn directory(text: &str) -> Result<PathBuf, Invalid> {
+fn pem_file(text: &str) -> Result<Option<PathBuf>, Invalid> {
+    // Any later message would show the "path".
+    if text.contains("-----BEGIN") {
+        return Err(Invalid::new("must be the path of a PEM file, and not what is in it"));
+    }
+    path(text, "a PEM file").map(Some)
+}
+
+fn path(text: &str, what: &str) -> Result<PathBuf, Invalid> {
     match text.trim() {
-        "" => Err(Invalid::new("is empty; name a directory, such as \"/var/lib/headgate\"")),
+        "" => Err(Invalid::new(format!("is empty; name {what}"))),
         // A Windows path in double quotes turns its backslashes into these.
         path if path.contains(char::is_control) => Err(Invalid::new("has a control character; write paths with /")),
         path => Ok(path.into()),

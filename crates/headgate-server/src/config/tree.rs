@@ -106,6 +106,23 @@ impl<'a> Fields<'a> {
         self.take(name)?.map(|node| node.parse(parse)).transpose()
     }
 
+    /// The list called `name`, if it is set. A variable gives its items as one text, with commas or spaces between them.
+    pub fn list<T>(
+        &mut self,
+        name: &'static str,
+        parse: impl Fn(&str) -> Result<T, Invalid>,
+    ) -> Result<Option<Vec<T>>, Fault> {
+        let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | '[' | ']' | '"' | '\'');
+        let items = |node: &Node| match &node.value {
+            Value::List(items) => items.iter().map(|item| item.parse(&parse)).collect(),
+            Value::Table(_) => Err(node.fault("must be a list, not a table")),
+            Value::Text(_) => {
+                node.parse(|text| text.split(is_separator).filter(|item| !item.is_empty()).map(&parse).collect())
+            }
+        };
+        self.take(name)?.map(items).transpose()
+    }
+
     /// The fields of the table called `name`, which has none if it is left out.
     pub fn table(&mut self, name: &'static str) -> Result<Self, Fault> {
         self.take(name)?.map_or_else(|| Ok(Self::new(&[])), Node::fields)

@@ -15,6 +15,8 @@ use tracing::debug;
 
 use super::{Connection, WatchedStream};
 
+/// The protocol's name in ALPN.
+pub const HTTP_1: &str = "http/1.1";
 /// The most that a connection reads ahead, and so the longest head of a request.
 const READ_BUFFER: usize = 32 * 1024;
 

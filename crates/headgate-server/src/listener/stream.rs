@@ -7,6 +7,9 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 use super::Connection;
 
@@ -14,14 +17,24 @@ use super::Connection;
 const SMALL_WRITE: usize = 2_048;
 
 pub struct WatchedStream {
-    socket: TcpStream,
+    socket: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     joined: Vec<u8>,
     pub(super) connection: Arc<Connection>,
 }
 
 impl WatchedStream {
-    pub(super) fn new(socket: TcpStream, connection: Arc<Connection>) -> Self {
-        Self { socket, joined: Vec::new(), connection }
+    /// The connection counts as silent during a handshake, so that has the deadline of a first request's beginning.
+    pub(super) async fn open(
+        socket: TcpStream,
+        tls: Option<TlsAcceptor>,
+        connection: Arc<Connection>,
+    ) -> io::Result<Self> {
+        let socket = match tls {
+            None => Either::Left(socket),
+            // Boxed, so that a plain connection's task does not carry room for it.
+            Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(socket)).await?)),
+        };
+        Ok(Self { socket, joined: Vec::new(), connection })
     }
 
     /// Discards what the peer still sends. Closing on unread bytes would reset the connection, and a client in the
@@ -65,9 +78,10 @@ impl AsyncWrite for WatchedStream {
         true
     }
 
-    /// A socket has nothing to flush, but the call says that the buffers above it are empty.
+    /// The call says that the buffers above the socket are empty.
     #[inline]
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
         self.connection.flushed();
         Poll::Ready(Ok(()))
     }

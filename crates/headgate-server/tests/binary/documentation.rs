@@ -6,8 +6,8 @@
 //!   or with another status if the page shows what it prints.
 //! - An `sh` block is run if every command in it uses `curl` or `headgate` and none starts a server. Each must succeed.
 //!
-//! Each page has a server of its own, which stands in for `127.0.0.1:7600`. A `toml` block whose first line is
-//! `# headgate.toml` is its configuration.
+//! Each page has a server of its own, which stands in for `127.0.0.1:7600` and `:7602`. A `toml` block whose first line
+//! is `# headgate.toml` is its configuration.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,7 +74,10 @@ impl Example {
     fn run(&self, server: &Server) {
         let address = server.address.to_string();
         let command = self.command.replace("127.0.0.1:7600", &address).replace("localhost:7600", &address);
+        let admin_address = server.admin_address.to_string();
+        let command = command.replace("127.0.0.1:7602", &admin_address);
         let mut shell = server.home.program("sh");
+        shell.env("HEADGATE_ADMIN_URL", admin_address);
         let finished = Finished::of(shell.args(["-c", &format!("exec 2>&1\n{command}")]).env("HEADGATE_URL", address));
         assert!(finished.code == 0 || !self.output.is_empty(), "{self:?} failed: {finished:?}");
         assert!(!finished.stdout.contains(r#"{"error":"#) || !self.output.is_empty(), "{self:?} failed: {finished:?}");

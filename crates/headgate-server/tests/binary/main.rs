@@ -1,6 +1,7 @@
 //! Tests of the real binary, each on a free loopback port and in a directory of its own.
 
 mod access;
+mod admin;
 mod api;
 mod commands;
 mod configuration;
@@ -9,9 +10,12 @@ mod counting;
 mod documentation;
 mod headers;
 mod lifecycle;
+mod manage;
 mod mistakes;
 mod openapi;
+mod quotas;
 mod reload;
 mod replicas;
 mod support;
 mod tenants;
+mod tls;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::support::{Response, Server, post_request};
+use crate::support::{Client, Response, Server, post_request, request};
 
 struct Document(Value);
 
@@ -102,5 +102,35 @@ fn its_examples_work_and_every_answer_fits_its_schema() {
         let response = server.check(&json!({"window": "1/h"}));
         assert_eq!(response.status, status);
         document.assert_describes(&document.0["paths"]["/v1/check"]["post"], &response);
+    }
+}
+
+#[test]
+fn the_admin_listener_has_a_true_document_of_its_own() {
+    let server = Server::start("");
+    let document = Document(server.admin("GET", "/openapi.json", "").body);
+    assert_eq!(document.0["info"]["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(keys(&document.0["paths"]), offered(&server.admin("GET", "/nowhere", "")));
+    let fields = |schema: &str| keys(&document.0["components"]["schemas"][schema]["properties"]);
+    assert_eq!(fields("Settings"), offered(&server.admin("PUT", "/admin/tenants/acme", json!({"?": 1}))));
+    assert_eq!(fields("NewKey"), offered(&server.admin("POST", "/admin/keys", json!({"?": 1}))));
+    assert_eq!(fields("Quotas"), offered(&server.admin("POST", "/admin/keys", json!({"quotas": {"?": 1}}))));
+
+    for (pattern, methods) in document.0["paths"].as_object().unwrap() {
+        let allowed = server.admin("PATCH", &pattern.replace("{id}", "x"), "").headers["allow"].to_lowercase();
+        assert_eq!(keys(methods), allowed.split(", ").filter(|method| *method != "head").collect());
+        for (method, operation) in methods.as_object().unwrap() {
+            let [_, id] = server.create_key(json!({}));
+            server.admin("PUT", &format!("/admin/tenants/{id}"), "");
+            let (method, path) = (method.to_uppercase(), pattern.replace("{id}", &id));
+            let content = &operation["requestBody"]["content"]["application/json"];
+            let body = content.get("example").inspect(|example| document.assert_fits(example, &content["schema"]));
+            let response = server.admin(&method, &path, body.map(Value::to_string).unwrap_or_default());
+            assert_eq!(response.status, 200, "{method} {path}: {response:?}");
+            let without_token = Client::connect(server.admin_address).exchange(request(&method, &path, "", ""));
+            for response in [response, without_token, server.admin(&method, &path, "")] {
+                document.assert_describes(operation, &response);
+            }
+        }
     }
 }

@@ -14,21 +14,22 @@ use self::objects::{BatchReader, CheckReader};
 const CHECK_EXAMPLE: &str = r#"{"limits": [{"name": "requests", "key": "alice"}]}"#;
 const BATCH_EXAMPLE: &str = r#"{"checks": [{"limits": [{"name": "requests", "key": "alice"}]}]}"#;
 
-/// Fills in `check`, which is too large to be worth returning.
+/// Fills in `check`, which is too large to be worth returning. It keeps its tenant if the body names none.
 #[inline]
 pub fn read_check<'a>(body: &'a [u8], check: &mut Check<'a>) -> Result<(), Invalid> {
     let text = text_of(body)?;
     parse(text, CheckReader(check)).map_err(|_| explain(text, CheckReader(&mut Check::default()), CHECK_EXAMPLE))
 }
 
-pub fn read_batch(body: &[u8]) -> Result<Vec<Check<'_>>, Invalid> {
+/// Checks that name no tenant get `tenant`.
+pub fn read_batch<'a>(body: &'a [u8], tenant: &'a str) -> Result<Vec<Check<'a>>, Invalid> {
     /// About the length of a check with one limit and a key.
     const USUAL_CHECK: usize = 40;
     let text = text_of(body)?;
     let mut checks = Vec::with_capacity((text.len() / USUAL_CHECK).min(headgate::MAX_BATCH));
-    match parse(text, BatchReader(&mut checks)) {
+    match parse(text, BatchReader(&mut checks, tenant)) {
         Ok(()) => Ok(checks),
-        Err(_) => Err(explain(text, BatchReader(&mut Vec::new()), BATCH_EXAMPLE)),
+        Err(_) => Err(explain(text, BatchReader(&mut Vec::new(), tenant), BATCH_EXAMPLE)),
     }
 }
 

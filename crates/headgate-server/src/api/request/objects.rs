@@ -8,9 +8,10 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 
 use super::values::{Count, Millis, Text, misplaced_string};
 
-pub struct BatchReader<'r, 'a>(pub &'r mut Vec<Check<'a>>);
-struct ChecksReader<'r, 'a>(&'r mut Vec<Check<'a>>);
-struct NextCheckReader<'r, 'a>(&'r mut Vec<Check<'a>>);
+/// These three also carry the tenant of a check that names none.
+pub struct BatchReader<'r, 'a>(pub &'r mut Vec<Check<'a>>, pub &'a str);
+struct ChecksReader<'r, 'a>(&'r mut Vec<Check<'a>>, &'a str);
+struct NextCheckReader<'r, 'a>(&'r mut Vec<Check<'a>>, &'a str);
 pub struct CheckReader<'r, 'a>(pub &'r mut Check<'a>);
 struct EntriesReader<'r, 'a>(&'r mut Check<'a>);
 struct NextEntryReader<'r, 'a>(&'r mut Check<'a>);
@@ -49,7 +50,7 @@ reader! { BatchReader, r#"an object with "checks""#,
         let mut seen = Seen::new(&["checks"]);
         while let Some(Text(Some(field))) = map.next_key()? {
             seen.field(&field)?.ok_or_else(|| seen.unknown(&field, &[]))?;
-            map.next_value_seed(ChecksReader(self.0))?;
+            map.next_value_seed(ChecksReader(self.0, self.1))?;
         }
         seen.require("checks")
     }
@@ -57,7 +58,7 @@ reader! { BatchReader, r#"an object with "checks""#,
 
 reader! { ChecksReader, "a list of checks",
     fn visit_seq<S: SeqAccess<'a>>(self, mut list: S) -> Result<(), S::Error> {
-        while list.next_element_seed(NextCheckReader(self.0))?.is_some() {}
+        while list.next_element_seed(NextCheckReader(self.0, self.1))?.is_some() {}
         Ok(())
     }
 }
@@ -70,6 +71,7 @@ reader! { NextCheckReader, r#"an object with "limits""#,
         }
         // Unlike a push, this builds the check in place.
         self.0.resize_with(position + 1, Check::default);
+        self.0[position].tenant = self.1.into();
         CheckReader(&mut self.0[position]).visit_map(map)
     }
 }
@@ -81,7 +83,7 @@ reader! { CheckReader, r#"an object with "limits""#,
         while let Some(Text(Some(field))) = map.next_key()? {
             match seen.field(&field)? {
                 Some("limits") => map.next_value_seed(EntriesReader(check))?,
-                Some("tenant") => check.tenant = map.next_value::<Text>()?.0.unwrap_or(headgate::DEFAULT_TENANT.into()),
+                Some("tenant") => map.next_value::<Text>()?.0.into_iter().for_each(|tenant| check.tenant = tenant),
                 Some("id") => check.id = map.next_value::<Text>()?.0,
                 Some("label") => check.label = map.next_value::<Text>()?.0,
                 Some("at_ms") => check.at_ms = map.next_value::<Count>()?.0,

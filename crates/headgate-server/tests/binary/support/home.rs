@@ -37,11 +37,12 @@ impl Home {
         fs::write(self.path("headgate.toml"), config).unwrap();
     }
 
-    /// `program`, with `headgate` on its path and none of the developer's own settings.
+    /// `program`, with `headgate` on its path and none of the developer's own settings. A server that it starts
+    /// takes a free port for its admin listener.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(program);
-        command.current_dir(&self.0).env_clear().env("PATH", path);
+        command.current_dir(&self.0).env_clear().env("PATH", path).env("HEADGATE_SERVER__ADMIN", "127.0.0.1:0");
         command
     }
 

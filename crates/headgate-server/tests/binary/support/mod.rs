@@ -5,7 +5,7 @@ mod server;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use client::{Client, Response, post_request};
+pub use client::{Client, Response, bearer, post_request, request};
 pub use home::{Finished, Home};
 pub use server::Server;
 

@@ -1,18 +1,21 @@
 //! A running `headgate serve`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{Client, Finished, Home, Response, eventually};
+use super::{Client, Finished, Home, Response, bearer, eventually, post_request, request};
 
 pub struct Server {
     pub home: Arc<Home>,
     pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    log: PathBuf,
     process: Child,
 }
 
@@ -33,13 +36,17 @@ impl Server {
         if command.get_envs().all(|(name, _)| name != "HEADGATE_SERVER__HTTP") {
             command.env("HEADGATE_SERVER__HTTP", "127.0.0.1:0");
         }
-        command.env("HEADGATE_SERVER__LOG_FORMAT", "json").stderr(File::create(home.path("log")).unwrap());
-        let mut server = Self { home, address: (Ipv4Addr::LOCALHOST, 0).into(), process: command.spawn().unwrap() };
+        let (file, log) = tempfile::Builder::new().prefix("log-").tempfile_in(home.path("")).unwrap().keep().unwrap();
+        let process = command.env("HEADGATE_SERVER__LOG_FORMAT", "json").stderr(file).spawn().unwrap();
+        let address = (Ipv4Addr::LOCALHOST, 0).into();
+        let mut server = Self { home, address, admin_address: address, log, process };
         let listening = eventually("the server to listen", || {
             assert!(server.process.try_wait().unwrap().is_none(), "the server gave up: {}", server.log());
             server.logged("listening").pop()
         });
-        server.address.set_port(listening["http"].as_str().unwrap().parse::<SocketAddr>().unwrap().port());
+        let port = |listener: &str| listening[listener].as_str().unwrap().parse::<SocketAddr>().unwrap().port();
+        server.address.set_port(port("http"));
+        server.admin_address.set_port(port("admin"));
         server
     }
 
@@ -66,8 +73,8 @@ impl Server {
         Pid::from_child(&self.process)
     }
 
-    fn log(&self) -> String {
-        fs::read_to_string(self.home.path("log")).unwrap()
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
     }
 
     /// The log lines so far whose message contains `part`.
@@ -87,7 +94,7 @@ impl Server {
     }
 
     pub fn post(&self, path: &str, body: impl ToString) -> Response {
-        self.connect().exchange(super::post_request(path, "", &body.to_string()))
+        self.connect().exchange(post_request(path, "", &body.to_string()))
     }
 
     pub fn get(&self, path: &str) -> Response {
@@ -107,6 +114,34 @@ impl Server {
     /// The status of `entry`, as it stands.
     pub fn peek(&self, entry: &Value) -> Value {
         self.ask("peek", entry).body["limits"][0].take()
+    }
+
+    /// Posts with an API key.
+    pub fn post_as(&self, key: &str, path: &str, body: impl ToString) -> Response {
+        self.connect().exchange(post_request(path, &bearer(key), &body.to_string()))
+    }
+
+    /// The admin token that the server generated.
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.home.path("headgate-data/admin-token")).unwrap().trim().into()
+    }
+
+    /// Calls the admin listener, with its token.
+    pub fn admin(&self, method: &str, path: &str, body: impl ToString) -> Response {
+        Client::connect(self.admin_address).exchange(request(method, path, &bearer(&self.token()), &body.to_string()))
+    }
+
+    /// Gives the text and the id of a new key.
+    #[track_caller]
+    pub fn create_key(&self, body: Value) -> [String; 2] {
+        let response = self.admin("POST", "/admin/keys", body);
+        assert_eq!(response.status, 200, "{response:?}");
+        ["key", "id"].map(|field| response.body[field].as_str().unwrap().into())
+    }
+
+    /// Runs a `tenant` or `key` command against this server.
+    pub fn manage(&self, arguments: &str) -> Finished {
+        self.home.run(&format!("{arguments} --url http://{}", self.admin_address))
     }
 
     /// Runs a command against this server.

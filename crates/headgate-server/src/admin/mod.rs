@@ -1,0 +1,105 @@
+//! The admin listener, which manages tenants and keys. All of it but `/healthz` needs the admin token.
+
+mod input;
+mod keys;
+mod route;
+mod tenant_patch;
+mod tenants;
+pub mod token;
+
+use bytes::Bytes;
+use headgate::{Directory, Error, Keys, Limiter};
+use headgate_core::Verifier;
+use hyper::body::Incoming;
+use hyper::header::{CACHE_CONTROL, HOST, HeaderMap, HeaderValue, ORIGIN};
+use hyper::{Request, StatusCode};
+use serde_json::Value;
+use tracing::warn;
+
+use self::route::Route;
+use crate::api::{self, Answer, Problem};
+use crate::config::Secret;
+use crate::listener::{Connection, Handler, Reply};
+use crate::logging::Occasionally;
+
+const OPENAPI: &[u8] = include_bytes!("openapi.json");
+
+pub struct Admin {
+    limiter: Limiter,
+    directory: Directory,
+    keys: Keys,
+    token: Verifier,
+}
+
+impl Handler for Admin {
+    async fn handle(&self, request: Request<Incoming>, connection: &Connection) -> Reply {
+        let mut headers = HeaderMap::new();
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        api::reply(self.answer(request, connection).await, headers)
+    }
+}
+
+impl Admin {
+    pub fn new(limiter: Limiter, directory: Directory, keys: Keys, token: &Secret) -> Self {
+        Self { limiter, directory, keys, token: Verifier::of(token.0.as_bytes()) }
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>, connection: &Connection) -> Result<Answer, Problem> {
+        refuse_other_sites(request.headers())?;
+        let route = Route::find(request.method(), request.uri());
+        if !matches!(route, Ok(Route::Health)) {
+            self.verify(request.headers())?;
+        }
+        let route = route?;
+        let body = api::read_body(request.body_mut(), connection).await?;
+        connection.working();
+        match route {
+            Route::Health => Ok(api::done()),
+            Route::OpenApi => Ok((StatusCode::OK, Bytes::from_static(OPENAPI))),
+            Route::ListTenants(paging) => self.list_tenants(&paging).await.map(json),
+            Route::ShowTenant(id) => self.show_tenant(&id).await.map(json),
+            Route::ChangeTenant(id) => self.change_tenant(&id, &input::object(&body)?).await.map(json),
+            Route::DeleteTenant(id) => self.delete_tenant(&id).await.map(|()| api::done()),
+            Route::ListKeys(paging) => self.list_keys(&paging).await.map(json),
+            Route::CreateKey => self.create_key(&input::object(&body)?).await.map(json),
+            Route::RevokeKey(id) => self.revoke_key(id).await.map(|()| api::done()),
+        }
+    }
+
+    fn verify(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        static REFUSALS: Occasionally = Occasionally::new();
+        match api::bearer_tokens(headers).next() {
+            Some(presented) if Verifier::of(presented) == self.token => Ok(()),
+            Some(_) => {
+                if REFUSALS.is_due() {
+                    warn!("a wrong admin token was presented");
+                }
+                Err(Problem::unauthorized("the admin token is wrong"))
+            }
+            None => Err(Problem::unauthorized("this listener needs the admin token, as Authorization: Bearer TOKEN")),
+        }
+    }
+}
+
+/// A page that this listener has served may call it, and no other.
+fn refuse_other_sites(headers: &HeaderMap) -> Result<(), Problem> {
+    let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
+    let origin_host = origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|(_, host)| host);
+    let is_own_host = origin_host.zip(headers.get(HOST)).is_some_and(|(origin_host, host)| origin_host == host);
+    // Behind a proxy that rewrites `Host`, only the browser can say.
+    if is_own_host || headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin") {
+        return Ok(());
+    }
+    Err(Problem::new(StatusCode::FORBIDDEN, "the Origin header is that of another site's page"))
+}
+
+/// A write that the directory did not confirm may have been made all the same, so it is logged like one that was.
+fn log_if_unconfirmed(error: &Error, action: &str, subject: &str) {
+    if matches!(error, Error::Store(_)) {
+        warn!(action, subject, error = error.to_string(), "a change was not confirmed, and may have taken effect");
+    }
+}
+
+fn json(value: Value) -> Answer {
+    (StatusCode::OK, format!("{value}\n").into())
+}
