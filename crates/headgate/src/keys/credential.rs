@@ -97,3 +97,16 @@ impl Credential {
         self.key()?.tenant.as_deref()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tenants::decode;
+
+    #[test]
+    fn version_1_of_a_record_is_read_whole() {
+        let key = ApiKey::new(Some("acme/é"), Quotas::TENANT, std::array::from_fn(|at| at as u8)).unwrap();
+        let stored: KeyRecord = decode("", include_bytes!("../../tests/formats/key-record-v1")).unwrap();
+        assert_eq!(stored, KeyRecord::of(&key, Some("edge"), Some(1_798_761_600_000)));
+    }
+}
