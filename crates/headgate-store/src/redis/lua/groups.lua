@@ -81,12 +81,13 @@ return function(batch)
   local function apply_to_counter(action, step, charged_at, payload)
     local key = step.key
     local stored = values[key] or ABSENT
-    corrections = corrections or (action == SETTLE or action == UNDO) and require('corrections')
     if action == SETTLE then
+      corrections = corrections or require('corrections')
       return store(key, corrections.settle(stored, now, step.cost, step.refund, charged_at, meter(step)))
     elseif action == RESET then
       return store(key, ABSENT, 0)
     elseif action == UNDO then
+      corrections = corrections or require('corrections')
       local before, tried_at = decode('<c32d', payload)
       return store(key, corrections.undo(stored, now, step.cost, before, tried_at, meter(step)))
     elseif action ~= PEEK and action ~= RENEW then

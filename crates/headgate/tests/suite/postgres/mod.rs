@@ -6,23 +6,20 @@ mod schema;
 mod storage;
 mod tls;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 use headgate::postgres::deadpool_postgres::tokio_postgres::NoTls;
 use headgate::postgres::deadpool_postgres::{Manager, Pool};
 use headgate::{Limiter, OnStoreError};
-use headgate_testbed::{Database, PgBouncer, Postgres};
+use headgate_testbed::{Database, PgBouncer, Postgres, Shared};
 
 use crate::support::*;
 
-/// The servers that tests share. They stop when no test is using them.
+/// The servers that tests share.
 fn servers() -> Arc<PgBouncer> {
-    static RUNNING: Mutex<Weak<PgBouncer>> = Mutex::new(Weak::new());
-    let mut running = RUNNING.lock().unwrap();
-    let servers = running.upgrade().unwrap_or_else(|| Arc::new(PgBouncer::start(Postgres::start())));
-    *running = Arc::downgrade(&servers);
-    servers
+    static SERVERS: Shared<PgBouncer> = Shared::new(|| PgBouncer::start(Postgres::start()));
+    SERVERS.get()
 }
 
 /// The schema in a URL from [`Database::new_store`].
