@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::Limit;
+use crate::{EntryKey, Fingerprint, Limit};
 
 /// The tenant of a check that names none.
 pub const DEFAULT_TENANT: &str = "default";
@@ -40,6 +40,8 @@ pub struct Check<'a> {
     pub namespace: Namespace,
     /// Cuts the time for which the id is remembered, as the quota of an API key does.
     pub longest_dedup: Option<Duration>,
+    /// What [generated members](crate::generated_member) derive from, when several nodes must generate the same ones.
+    pub nonce: Option<Fingerprint>,
     /// The limits.
     pub entries: SmallVec<[Entry<'a>; 2]>,
 }
@@ -65,11 +67,11 @@ pub struct Entry<'a> {
     /// Which limit.
     pub limit: LimitRef<'a>,
     /// What is counted: a user, an address or, when empty, the tenant as a whole.
-    pub key: Cow<'a, str>,
+    pub key: EntryKey<'a>,
     /// How much is asked for. A distinct limit ignores it.
     pub cost: u64,
     /// The hold of a concurrent limit, or the member of a distinct one.
-    pub member: Option<Cow<'a, str>>,
+    pub member: Option<EntryKey<'a>>,
     /// For a settle: what the cost turned out to be.
     pub actual: Option<u64>,
     /// For a report: the latency seen.
@@ -95,6 +97,7 @@ impl Default for Check<'_> {
             at_ms: None,
             namespace: Namespace::Open,
             longest_dedup: None,
+            nonce: None,
             entries: SmallVec::new(),
         }
     }
@@ -148,6 +151,7 @@ impl<'a> Check<'a> {
             at_ms: self.at_ms,
             namespace: self.namespace,
             longest_dedup: self.longest_dedup,
+            nonce: self.nonce,
             entries: self.entries.into_iter().map(Entry::into_owned).collect(),
         }
     }
@@ -157,7 +161,7 @@ impl<'a> Entry<'a> {
     /// An entry with an empty key and a cost of 1.
     #[inline]
     pub fn new(limit: impl Into<LimitRef<'a>>) -> Self {
-        Self { limit: limit.into(), key: Cow::Borrowed(""), cost: 1, member: None, actual: None, latency: None }
+        Self { limit: limit.into(), key: EntryKey::default(), cost: 1, member: None, actual: None, latency: None }
     }
 
     /// An entry for the limit called `name`.
@@ -174,7 +178,7 @@ impl<'a> Entry<'a> {
 
     /// Sets what is counted.
     #[inline]
-    pub fn key(mut self, key: impl Into<Cow<'a, str>>) -> Self {
+    pub fn key(mut self, key: impl Into<EntryKey<'a>>) -> Self {
         self.key = key.into();
         self
     }
@@ -188,7 +192,7 @@ impl<'a> Entry<'a> {
 
     /// Sets the hold of a concurrent limit, or the member of a distinct one.
     #[inline]
-    pub fn member(mut self, member: impl Into<Cow<'a, str>>) -> Self {
+    pub fn member(mut self, member: impl Into<EntryKey<'a>>) -> Self {
         self.member = Some(member.into());
         self
     }
@@ -213,7 +217,14 @@ impl<'a> Entry<'a> {
     /// The same entry, borrowing nothing.
     pub fn into_owned(self) -> Entry<'static> {
         let Self { limit, key, cost, member, actual, latency } = self;
-        Entry { limit: limit.into_owned(), key: owned(key), cost, member: member.map(owned), actual, latency }
+        Entry {
+            limit: limit.into_owned(),
+            key: key.into_owned(),
+            cost,
+            member: member.map(EntryKey::into_owned),
+            actual,
+            latency,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::time::{MILLISECOND, Micros, NEVER, SECOND};
-use crate::{Kind, KindName, NO_CAP, Reading};
+use crate::{Kind, KindName, Limit, NO_CAP, Reading};
 
 /// The answer to a check.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,13 @@ pub struct LimitStatus {
 }
 
 impl Decision {
+    /// A decision that was made elsewhere, at `at` since the Unix epoch.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_parts(reason: Option<Reason>, at: Micros, degraded: bool, limits: SmallVec<[LimitStatus; 2]>) -> Self {
+        Self { reason, at, degraded, limits }
+    }
+
     /// Whether the work may proceed.
     #[inline]
     pub fn allowed(&self) -> bool {
@@ -104,6 +111,20 @@ impl Decision {
 }
 
 impl LimitStatus {
+    /// A status that was read elsewhere.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_parts(reading: Reading, limit: Limit, member: Option<String>) -> Self {
+        Self { reading, kind: limit.kind, shadow: limit.shadow, member }
+    }
+
+    /// The numbers of the limit.
+    #[doc(hidden)]
+    #[inline]
+    pub fn numbers(&self) -> &Kind {
+        &self.kind
+    }
+
     /// What the store read.
     #[doc(hidden)]
     pub fn reading(&self) -> Reading {
@@ -164,7 +185,7 @@ impl LimitStatus {
         self.shadow
     }
 
-    /// For a concurrent limit, the id of the hold: the caller's, or a generated one.
+    /// For a concurrent limit, the id of the hold: the caller's if it is text, or a generated one.
     #[inline]
     pub fn member(&self) -> Option<&str> {
         self.member.as_deref()

@@ -10,10 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use crate::{Kind, Limit, Namespace, Period};
-
-/// Longer keys are named by their SHA-256. This lets a datagram carry a digest in place of a long key.
-const LONGEST_PLAIN_KEY: usize = 128;
+use crate::entry_key::digest_if_long;
+use crate::{EntryKey, Kind, Limit, Namespace, Period};
 
 /// The name of one key's state, or of one member of a set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -112,16 +110,31 @@ impl Fingerprinter {
         }
     }
 
+    /// The same for the key or member of an entry, which may be a digest already.
+    #[inline(always)]
+    pub fn entry_key(&self, scope: Scope, key: &EntryKey<'_>) -> Fingerprint {
+        match key.plain() {
+            Some(plain) => self.key(scope, plain),
+            None => self.digested_key(scope, key.stored()),
+        }
+    }
+
     #[inline(never)]
     fn any_key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
-        let digest;
-        let (scope, key) = if key.len() > LONGEST_PLAIN_KEY {
-            digest = Sha256::digest(key);
-            // Another scope, so that a digest and a short key of the same bytes stay apart.
-            (Scope(!scope.0), digest.as_slice())
-        } else {
-            (scope, key)
-        };
+        match digest_if_long(key) {
+            Some(digest) => self.digested_key(scope, &digest),
+            None => self.short_key(scope, key),
+        }
+    }
+
+    #[inline(never)]
+    fn digested_key(&self, scope: Scope, digest: &[u8]) -> Fingerprint {
+        // Another scope, so that a digest and a short key of the same bytes stay apart.
+        self.short_key(Scope(!scope.0), digest)
+    }
+
+    #[inline]
+    fn short_key(&self, scope: Scope, key: &[u8]) -> Fingerprint {
         match &self.0 {
             Some(keys) => keys.masked(scope, key),
             None => {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Invalid;
 use crate::amount::{Fraction, within_max_count};
 use crate::invalid::quoted;
+use crate::settings::MAX_SAMPLES;
 use crate::time::{DAY, MAX_PERIOD, MILLISECOND, Micros, SECOND, micros};
 
 /// The largest count, burst, size or cost.
@@ -234,6 +235,46 @@ impl Limit {
     /// Whether this is a shadow limit.
     pub fn is_shadow(&self) -> bool {
         self.shadow
+    }
+}
+
+/// Takes numbers from outside, if they are those of a limit that could be written. A rate is put in lowest terms.
+impl TryFrom<Kind> for Limit {
+    type Error = Invalid;
+
+    #[inline]
+    fn try_from(mut kind: Kind) -> Result<Self, Invalid> {
+        let is_span = |span| (1..=MAX_PERIOD).contains(&span);
+        let is_in_range = match &mut kind {
+            Kind::Unlimited => true,
+            Kind::Rate(Rate { period: 0, .. }) => false,
+            Kind::Rate(rate) => {
+                let common = rate.count.gcd(&rate.period);
+                let burst = if rate.count == 0 { 0 } else { rate.burst };
+                *rate = Rate { count: rate.count / common, period: rate.period / common, burst };
+                let most = MAX_COUNT / MILLISECOND * rate.period.min(MILLISECOND);
+                rate.count <= most && rate.burst <= MAX_COUNT && is_span(rate.period)
+            }
+            Kind::Window { count, period: Period::Months(months), calendar } => {
+                *count <= MAX_COUNT && (1..=12).contains(months) && *calendar
+            }
+            Kind::Window { count, period: Period::Fixed(period), .. }
+            | Kind::Sliding { count, period }
+            | Kind::Concurrent { count, ttl: period }
+            | Kind::Distinct { cap: count, ttl: period } => *count <= MAX_COUNT && checked_period(*period).is_ok(),
+            Kind::Size(bytes) => *bytes <= MAX_COUNT,
+            Kind::Latency(guard) => {
+                is_span(guard.threshold)
+                    && checked_period(guard.ttl).is_ok()
+                    && (1_000..=100_000).contains(&guard.percentile)
+                    && (1..=guard.max_samples).contains(&guard.min_samples)
+                    && guard.max_samples <= MAX_SAMPLES
+            }
+        };
+        if !is_in_range {
+            return Err(Invalid::new("has a number out of range").within(kind.name()));
+        }
+        Ok(Self::of(kind))
     }
 }
 

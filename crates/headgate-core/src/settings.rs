@@ -14,7 +14,7 @@ use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, micros};
 use crate::{Invalid, Kind, KindName, Limit, OnStoreError, Period, Rate, amount};
 
 const KINDS: &str = "rate, window, sliding, concurrent, distinct, size or latency";
-const MAX_SAMPLES: u16 = 1_024;
+pub(crate) const MAX_SAMPLES: u16 = 1_024;
 
 /// Collects the settings of one limit, in any order.
 ///

@@ -171,7 +171,7 @@ impl Translator<'_> {
                     .1
             }
         };
-        let key = self.fingerprints.key(scope, entry.key.as_bytes());
+        let key = self.fingerprints.entry_key(scope, &entry.key);
         let shape = self.shape(limit, operation, environment);
         // Guards may share a tracker and still differ, and samples do not add up.
         let twin = group.steps.iter().position(|step| step.key == key && kind != KindName::Latency);
@@ -184,7 +184,7 @@ impl Translator<'_> {
 
         if has_members(kind) {
             if entry.member.is_none() && group.nonce == Fingerprint::default() {
-                group.nonce = environment.nonce().into();
+                group.nonce = check.nonce.unwrap_or_else(|| environment.nonce().into());
             }
             self.add_member(step, scope, operation, kind, entry, || generated_member(group.nonce, position));
         } else {
@@ -214,7 +214,7 @@ impl Translator<'_> {
         let weight = if is_distinct || !asks { 1 } else { entry.cost };
         let id = match &entry.member {
             _ if weight == 0 || (is_distinct && operation != Operation::Release && !asks) => return,
-            Some(member) => self.fingerprints.key(scope, member.as_bytes()),
+            Some(member) => self.fingerprints.entry_key(scope, member),
             None if asks => self.fingerprints.key(scope, generate().as_bytes()),
             None => return,
         };
@@ -233,7 +233,7 @@ impl Translator<'_> {
         let steps = group.steps.iter().flat_map(|step| [step.key.high, step.key.low, step.cost, step.refund]);
         let scope = self.fingerprints.scope(&check.tenant, Some(""), &Limit::UNLIMITED);
         let members = check.entries.iter().flat_map(|entry| {
-            let member = entry.member.as_ref().map(|member| self.fingerprints.key(scope, member.as_bytes()));
+            let member = entry.member.as_ref().map(|member| self.fingerprints.entry_key(scope, member));
             let Fingerprint { high, low } = member.unwrap_or_default();
             [high, low]
         });
@@ -304,7 +304,8 @@ impl Translation {
             if let Kind::Concurrent { .. } = kind {
                 let is_check = self.group.operation == Operation::Check;
                 let generated = || is_check.then(|| generated_member(outcome.nonce, position));
-                status.member = entry.member.as_deref().map(str::to_owned).or_else(generated);
+                status.member =
+                    entry.member.as_ref().map_or_else(generated, |member| member.as_str().map(str::to_owned));
             }
             decision.limits.push(status);
         }
@@ -315,7 +316,8 @@ impl Translation {
     }
 }
 
-fn generated_member(nonce: Fingerprint, position: usize) -> String {
+/// The member that a check with `nonce` holds in the concurrent limit at `position`, if that entry names none.
+pub fn generated_member(nonce: Fingerprint, position: usize) -> String {
     format!("{:032x}", u128::from(nonce).wrapping_add(position as u128))
 }
 

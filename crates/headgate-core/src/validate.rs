@@ -2,12 +2,13 @@
 
 use crate::invalid::quoted;
 use crate::{
-    Check, Entry, Environment, Invalid, KindName, Limit, LimitRef, MAX_COUNT, MAX_ENTRIES, MAX_KEY_BYTES,
+    Check, Entry, EntryKey, Environment, Invalid, KindName, Limit, LimitRef, MAX_COUNT, MAX_ENTRIES, MAX_KEY_BYTES,
     MAX_NAME_BYTES, Operation,
 };
 
+/// Finds the mistakes in `check` that show without looking at its limits.
 #[inline]
-pub(crate) fn validate_check(check: &Check<'_>) -> Result<(), Invalid> {
+pub fn validate_check(check: &Check<'_>) -> Result<(), Invalid> {
     if !(1..=MAX_ENTRIES).contains(&check.entries.len()) {
         let problem = format!("has {} entries; a check names from 1 to {MAX_ENTRIES} limits", check.entries.len());
         return Err(Invalid::new(problem).within("limits"));
@@ -28,8 +29,8 @@ pub fn validate_name(name: &str, field: &str) -> Result<(), Invalid> {
 
 #[inline]
 pub(crate) fn validate_entry(operation: Operation, entry: &Entry<'_>, kind: KindName) -> Result<(), Invalid> {
-    at_most(&entry.key, MAX_KEY_BYTES, "key")?;
-    at_most(entry.member.as_deref().unwrap_or_default(), MAX_KEY_BYTES, "member")?;
+    at_most(entry.key.stored(), MAX_KEY_BYTES, "key")?;
+    at_most(entry.member.as_ref().map(EntryKey::stored).unwrap_or_default(), MAX_KEY_BYTES, "member")?;
     let needs_member = match operation {
         Operation::Check => kind == KindName::Distinct,
         Operation::Release => has_members(kind),
@@ -59,7 +60,8 @@ pub(crate) fn validate_entry(operation: Operation, entry: &Entry<'_>, kind: Kind
 }
 
 #[inline]
-fn at_most(text: &str, bytes: usize, field: &str) -> Result<(), Invalid> {
+fn at_most(text: impl AsRef<[u8]>, bytes: usize, field: &str) -> Result<(), Invalid> {
+    let text = text.as_ref();
     if text.len() > bytes {
         return Err(Invalid::new(format!("is {} bytes long; the most is {bytes}", text.len())).within(field));
     }

@@ -145,7 +145,7 @@ fn a_store_whose_clock_is_far_off_still_finds_a_window() {
 fn public_fingerprints_never_change() {
     let fingerprint = |Check { tenant, entries, .. }: Check<'_>, limit: &str| {
         let scope = Fingerprinter::PUBLIC.scope(&tenant, entries[0].name(), &parse(limit));
-        format!("{:032x}", u128::from(Fingerprinter::PUBLIC.key(scope, entries[0].key.as_bytes())))
+        format!("{:032x}", u128::from(Fingerprinter::PUBLIC.entry_key(scope, &entries[0].key)))
     };
     let named = Check::new(Entry::named("requests").key("alice")).tenant("acme");
     assert_eq!(fingerprint(named, "600/m"), "9750207697b955fe18624e9c1951d6f2");

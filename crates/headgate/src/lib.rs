@@ -46,8 +46,8 @@ pub use handle::Handle;
 #[cfg(feature = "directory")]
 pub use headgate_core::{ApiKey, KeyId, Operation, Overstep, Quota, Quotas, Verifier};
 pub use headgate_core::{
-    Check, DEFAULT_TENANT, Decision, Entry, Invalid, KindName, Limit, LimitRef, LimitStatus, MAX_BATCH, MAX_COUNT,
-    MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace, OnStoreError, Reason,
+    Check, DEFAULT_TENANT, Decision, Entry, EntryKey, Invalid, KindName, Limit, LimitRef, LimitStatus, MAX_BATCH,
+    MAX_COUNT, MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace, OnStoreError, Reason,
 };
 pub use headgate_store::{Clock, MemoryStats, StoreError};
 pub use hold::Hold;

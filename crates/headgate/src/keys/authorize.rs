@@ -96,7 +96,7 @@ impl Claimant<'_> {
         let lifetime =
             Some(kind.lifetime(0)).filter(|lifetime| *lifetime > 0 && self.key.quotas.get(quota).is_some())?;
         let scope = self.fingerprints.scope(tenant, entry.name(), limit);
-        let claim = Claim::new(quota, self.fingerprints.key(scope, entry.key.as_bytes()), lifetime);
+        let claim = Claim::new(quota, self.fingerprints.entry_key(scope, &entry.key), lifetime);
         // A caller who chooses a set's cap could keep any number of members under one key.
         let weight = match *kind {
             _ if self.operation == Operation::Reset => 0,

@@ -210,7 +210,7 @@ impl Run<'_> {
     fn by_handle(&self, check: &Check<'_>, entry: &Entry<'_>) -> Option<headgate::Verdict> {
         let handle = self.rig.handle_for(&check.tenant, entry.limit.clone()).unwrap();
         // A handle refuses to take a concurrent slot that it could not name.
-        entry.member.is_none().then(|| handle.check_cost(&entry.key, entry.cost).ok()).flatten()
+        entry.member.is_none().then(|| handle.check_cost(entry.key.as_str().unwrap(), entry.cost).ok()).flatten()
     }
 }
 

@@ -120,9 +120,9 @@ fn read_entry<'a, M: MapAccess<'a>>(mut map: M, entry: &mut Entry<'a>) -> Result
     while let Some(Text(Some(field))) = map.next_key()? {
         match seen.field(&field)? {
             Some("name") => name = map.next_value::<Text>()?.0,
-            Some("key") => entry.key = map.next_value::<Text>()?.0.unwrap_or_default(),
+            Some("key") => entry.key = map.next_value::<Text>()?.0.unwrap_or_default().into(),
             Some("cost") => entry.cost = map.next_value::<Count>()?.0.unwrap_or(entry.cost),
-            Some("member") => entry.member = map.next_value::<Text>()?.0,
+            Some("member") => entry.member = map.next_value::<Text>()?.0.map(Into::into),
             Some("actual") => entry.actual = map.next_value::<Count>()?.0,
             Some("latency_ms") => entry.latency = map.next_value::<Millis>()?.0,
             _ if INLINE.iter().any(|names| names.contains(&&*field)) => {
