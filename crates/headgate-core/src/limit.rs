@@ -236,6 +236,11 @@ impl Limit {
     pub fn is_shadow(&self) -> bool {
         self.shadow
     }
+
+    /// The choice made with [`Limit::on_store_error`], if any.
+    pub fn store_error_choice(&self) -> Option<OnStoreError> {
+        self.on_store_error
+    }
 }
 
 /// Takes numbers from outside, if they are those of a limit that could be written. A rate is put in lowest terms.
