@@ -90,7 +90,7 @@ impl Schema {
         Ok(Some(client.query_typed_one(&latest, &[]).await?.try_get::<_, i32>(0)? as usize))
     }
 
-    /// The statements that lead to the next version. Sent together, they are one transaction that needs no more from us.
+    /// The statements that lead to the next version. Sent together, they are one transaction.
     fn migration_from(&self, version: Option<usize>) -> Option<String> {
         let done = version.unwrap_or(0);
         let claim = format!("INSERT INTO headgate.versions (version) VALUES ({});\n", done + 1);

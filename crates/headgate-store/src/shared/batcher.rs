@@ -1,8 +1,8 @@
 //! Turns concurrent requests into batches.
 //!
 //! A request that finds a lane free leaves at once; those that arrive while all lanes are in flight form the next batch.
-//! A backend may have several lines, each with its share of the keys and its own lanes. Requests that meet a lock move to
-//! a line of their own, so that they hold nobody else up.
+//! A backend may have several lines, each with its share of the keys and its own lanes. Requests that meet a lock move
+//! to a line of their own, so that they hold nobody else up.
 //!
 //! No request has its own timer. Every batch in flight ends by the deadline of its oldest request, which is no later
 //! than that of any request waiting behind it.

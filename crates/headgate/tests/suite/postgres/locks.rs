@@ -83,7 +83,7 @@ async fn the_clock_is_read_once_the_lock_is_held() {
     }
 }
 
-/// Replicas check overlapping keys, old and new, in every order. Gives how many checks passed a limit of 100 on them all.
+/// Replicas check overlapping keys, old and new, in every order. Gives how many passed a common limit of 100.
 async fn crowd(url: &str) -> usize {
     let mut replicas = Vec::new();
     for _ in 0..4 {

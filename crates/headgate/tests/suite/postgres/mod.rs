@@ -57,8 +57,11 @@ async fn eventually(postgres: &Postgres, sql: &str, expected: &str) {
 /// Closes every other connection to a server. Each reports its statistics as it ends.
 async fn disconnect_all(postgres: &Postgres) {
     let others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
-    postgres.sql(&format!("SELECT pg_terminate_backend(pid) {others}"));
-    eventually(postgres, &format!("SELECT count(*) {others}"), "0").await;
+    let ended = postgres.sql(&format!("SELECT pid, pg_terminate_backend(pid) {others}"));
+    // Purging may open new ones meanwhile.
+    for (pid, _) in ended.lines().filter_map(|row| row.split_once('|')) {
+        eventually(postgres, &format!("SELECT count(*) {others} AND pid = {pid}"), "0").await;
+    }
 }
 
 mod direct {
@@ -66,6 +69,12 @@ mod direct {
 
     conformance_suite!(servers().postgres().new_store());
     outage_suite!(Postgres::start());
+
+    #[tokio::test]
+    async fn many_more_runs_match_the_model() {
+        let servers = servers();
+        crate::differential::run(&Rig::open(&servers.postgres().new_store()).await, 30..150).await;
+    }
 }
 
 mod through_pgbouncer {

@@ -1,8 +1,8 @@
 -- Applies a batch of requests in order, as `headgate_core::apply` does. It reads each entry once and writes it once.
 --
--- For each request, `answers` has its time and how many findings follow, or -1 if it is busy. A finding is five numbers:
--- 0 and a counter as it was stored; or 1 and a set's capacity, used, whole_in and fits_in. `first_notes` has a note for
--- each request that was a repeat.
+-- For each request, `answers` has its time and how many findings follow, or -1 if it is busy. A finding is five
+-- numbers: 0 and a counter as it was stored; or 1 and a set's capacity, used, whole_in and fits_in. `first_notes` has a
+-- note for each request that was a repeat.
 CREATE FUNCTION headgate.apply_v1(
     -- By slot: the keys to lock in order, and then those that are only peeked at, which have no lifetime.
     keys uuid[], lifetimes bigint[],
@@ -65,12 +65,13 @@ BEGIN
 
     -- OFFSET 0 keeps each look-up apart, so that the rows come in the order of their keys whatever the planner thinks.
     SELECT array_agg(e.ctid), array_agg((
-        coalesce(e.level, 0), coalesce(e.remainder, 0), coalesce(e.at, 0), coalesce(e.expires, 0), false, false
+        coalesce(e.level, 0), coalesce(e.remainder, 0), coalesce(e.at, 0), coalesce(e.expires, 0),
+        coalesce(e.soonest, 0), false, false
     )::headgate.state_v1)
     INTO places, states
     FROM (SELECT unnest(keys) AS key) AS wanted
     LEFT JOIN LATERAL (
-        SELECT ctid, level, remainder, at, expires FROM headgate.entries WHERE key = wanted.key OFFSET 0
+        SELECT ctid, * FROM headgate.entries WHERE key = wanted.key OFFSET 0
     ) AS e ON true;
     -- A receipt's key stands for the keys of its steps too, so their locks keep out its repeats.
     IF has_receipts THEN
@@ -135,11 +136,11 @@ BEGIN
             ELSE
                 state := CASE operation
                     WHEN 'renew' THEN stored
-                    WHEN 'reset' THEN (0, 0, 0, 0, stored.is_changed OR stored.expires > 0, true)::headgate.state_v1
+                    WHEN 'reset' THEN (0, 0, 0, 0, 0, stored.is_changed OR stored.expires > 0, true)::headgate.state_v1
                     ELSE headgate.step_counter_v1(
                         stored, now, operation, capacities[step], periods[step], gains[step],
-                        calendar_starts[step], calendar_ends[step],
-                        costs[step], CASE WHEN passes THEN times[request] ELSE 0 END, refunds[step], charged_ats[request]
+                        calendar_starts[step], calendar_ends[step], costs[step],
+                        CASE WHEN passes THEN times[request] ELSE 0 END, refunds[step], charged_ats[request]
                     )
                 END;
                 answer := answer || ARRAY[0, stored.level, stored.remainder, stored.at, stored.expires];
@@ -165,7 +166,8 @@ BEGIN
         RETURN;
     END IF;
     UPDATE headgate.entries AS e
-    SET level = (new.state).level, remainder = (new.state).remainder, at = (new.state).at, expires = (new.state).expires
+    SET level = (new.state).level, remainder = (new.state).remainder, at = (new.state).at,
+        expires = (new.state).expires, soonest = (new.state).soonest
     FROM (SELECT unnest(places) AS place, unnest(states) AS state) AS new
     WHERE e.ctid = new.place AND (new.state).is_changed;
     IF has_receipts THEN

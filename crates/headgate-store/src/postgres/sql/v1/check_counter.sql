@@ -13,7 +13,7 @@ DECLARE
 BEGIN
     PERFORM set_config('lock_timeout', patience::text, true);
     LOOP
-        SELECT level, remainder, at, expires, false, false INTO stored
+        SELECT level, remainder, at, expires, soonest, false, false INTO stored
         FROM headgate.entries WHERE key = counter FOR NO KEY UPDATE;
         EXIT WHEN found;
         PERFORM headgate.lock_v1(ARRAY[counter], ARRAY[lifetime], headgate.now_v1(custom_now));

@@ -13,8 +13,8 @@ BEGIN
     WITH stepped AS (
         SELECT e.ctid AS place, ARRAY[now, 1, 0, e.level, e.remainder, e.at, e.expires] AS answer,
             headgate.step_counter_v1(
-                (e.level, e.remainder, e.at, e.expires, false, false), now, 'check', capacities[step], periods[step],
-                gains[step], calendar_starts[step], calendar_ends[step], costs[step], times[step], 0, 0
+                (e.level, e.remainder, e.at, e.expires, 0, false, false), now, 'check', capacities[step],
+                periods[step], gains[step], calendar_starts[step], calendar_ends[step], costs[step], times[step], 0, 0
             ) AS state
         FROM generate_series(1, cardinality(slots)) AS step, LATERAL (
             SELECT ctid, level, remainder, at, expires FROM headgate.entries WHERE key = keys[slots[step]] OFFSET 0

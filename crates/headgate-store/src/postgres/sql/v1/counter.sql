@@ -64,12 +64,14 @@ BEGIN
     END IF;
 
     IF gain > 0 THEN
-        expires := least(now + div((capacity - room)::numeric * period + (gain - 1 - remainder), gain), 9007199254740991);
+        expires := least(
+            now + div((capacity - room)::numeric * period + (gain - 1 - remainder), gain), 9007199254740991
+        );
         IF is_changed OR (is_live AND (expires <> stored.expires OR now < stored.at)) THEN
-            RETURN (room, remainder, now, expires, true, fits)::headgate.state_v1;
+            RETURN (room, remainder, now, expires, 0, true, fits)::headgate.state_v1;
         END IF;
     ELSIF is_changed OR (is_live AND now < stored.at) THEN
-        RETURN (capacity - room, 0, at, expires, true, fits)::headgate.state_v1;
+        RETURN (capacity - room, 0, at, expires, 0, true, fits)::headgate.state_v1;
     END IF;
     stored.fits := fits;
     RETURN stored;

@@ -48,7 +48,10 @@ BEGIN
         )) RETURNING set_key, weight, expires
     ), lightened AS (
         UPDATE headgate.entries AS e
-        SET level = e.level - (SELECT coalesce(sum(w), 0) FROM unnest(weights, expiries) AS m (w, x) WHERE x > e.remainder)
+        SET level = e.level - (
+            SELECT coalesce(sum(weight), 0) FROM unnest(weights, expiries) AS m (weight, expires)
+            WHERE m.expires > e.remainder
+        )
         FROM (
             SELECT set_key, array_agg(weight) AS weights, array_agg(expires) AS expiries FROM gone GROUP BY set_key
         ) AS lost

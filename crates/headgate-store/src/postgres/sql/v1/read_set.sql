@@ -1,5 +1,6 @@
--- When expiry takes `excess` off the members that are not `own`, which leaves `target` of them, on the set's clock.
-CREATE FUNCTION headgate.set_shrinks_at_v1(key uuid, clock bigint, own uuid[], excess bigint, target bigint)
+-- When expiry takes `excess` off the members that are not `own`, which leaves `target` of them, on the set's clock. The
+-- first member expires at `soonest`.
+CREATE FUNCTION headgate.set_shrinks_at_v1(key uuid, soonest bigint, own uuid[], excess bigint, target bigint)
 RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -8,14 +9,14 @@ BEGIN
         RETURN (
             SELECT expires FROM (
                 SELECT expires, sum(weight) OVER (ORDER BY expires ROWS UNBOUNDED PRECEDING) AS passed
-                FROM headgate.members WHERE set_key = key AND expires > clock AND weight > 0 AND member <> ALL (own)
+                FROM headgate.members WHERE set_key = key AND expires >= soonest AND weight > 0 AND member <> ALL (own)
             ) AS soonest_first WHERE passed >= excess LIMIT 1
         );
     END IF;
     RETURN (
         SELECT expires FROM (
             SELECT expires, sum(weight) OVER (ORDER BY expires DESC ROWS UNBOUNDED PRECEDING) AS passed
-            FROM headgate.members WHERE set_key = key AND expires > clock AND weight > 0 AND member <> ALL (own)
+            FROM headgate.members WHERE set_key = key AND expires >= soonest AND weight > 0 AND member <> ALL (own)
         ) AS latest_first WHERE passed > target LIMIT 1
     );
 END
@@ -33,12 +34,13 @@ DECLARE
     clock bigint;
     time_left bigint;
     total bigint := 0;
+    soonest bigint;
 BEGIN
     IF stored IS NULL THEN
-        SELECT e.level, e.remainder, e.at, e.expires, false, false INTO stored
+        SELECT e.level, e.remainder, e.at, e.expires, e.soonest, false, false INTO stored
         FROM headgate.entries AS e WHERE e.key = read_set_v1.key;
         IF NOT found THEN
-            stored := (0, 0, 0, 0, false, false);
+            stored := (0, 0, 0, 0, 0, false, false);
         END IF;
     END IF;
 
@@ -58,16 +60,25 @@ BEGIN
         INTO total, held;
     END IF;
 
-    fits_in := CASE
-        -- What is already in always passes, even under a cap that has been lowered.
-        WHEN (held > 0 AND cost <= held) OR total - held + cost <= capacity THEN 0
-        WHEN cost > capacity THEN -1
-        ELSE headgate.set_shrinks_at_v1(key, clock, ids, total - held + cost - capacity, capacity - cost) - clock
-    END;
-    -- Saving what has expired spares the next check from counting it again.
+    soonest := stored.soonest;
+    -- What is already in always passes, even under a cap that has been lowered.
+    IF (held > 0 AND cost <= held) OR total - held + cost <= capacity THEN
+        fits_in := 0;
+    ELSIF cost > capacity THEN
+        fits_in := -1;
+    ELSE
+        SELECT expires INTO soonest FROM headgate.members
+        WHERE set_key = key AND expires >= greatest(stored.soonest, clock + 1) AND weight > 0 ORDER BY expires LIMIT 1;
+        fits_in := headgate.set_shrinks_at_v1(key, soonest, ids, total - held + cost - capacity, capacity - cost)
+            - clock;
+    END IF;
+
+    -- Even a refusal saves what spares the next one work: members that have expired, or a second's worth of renewals.
     state := (
-        total, clock, now, now + time_left,
-        stored.is_changed OR (time_left > 0 AND (total <> stored.level OR now < stored.at)), fits_in = 0
+        total, clock, now, now + time_left, soonest,
+        stored.is_changed OR soonest > stored.soonest + 1000000
+            OR (time_left > 0 AND (total <> stored.level OR now < stored.at)),
+        fits_in = 0
     );
 END
 $$;

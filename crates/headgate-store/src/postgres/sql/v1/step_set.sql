@@ -26,10 +26,11 @@ BEGIN
 
     IF operation = 'reset' THEN
         -- Winding the set's clock on expires every member.
-        state := (0, clock + state.expires - now, now, now, true, true);
+        state := (0, clock + state.expires - now, now, now, 0, true, true);
         RETURN;
     ELSIF operation = 'renew' THEN
-        UPDATE headgate.members SET expires = clock + ttl WHERE member = ANY (ids) AND set_key = key AND expires > clock;
+        UPDATE headgate.members SET expires = clock + ttl
+        WHERE member = ANY (ids) AND set_key = key AND expires > clock;
         GET DIAGNOSTICS renewed = ROW_COUNT;
         has_put := renewed > 0;
         fits_in := CASE WHEN renewed = cardinality(ids) THEN 0 ELSE -1 END;
@@ -63,6 +64,9 @@ BEGIN
         has_put := true;
     END IF;
 
+    IF has_put THEN
+        state.soonest := least(CASE WHEN (reading.state).level > 0 THEN state.soonest END, clock + ttl);
+    END IF;
     IF has_put OR lost > 0 THEN
         state.level := state.level - coalesce(lost, 0);
         state.is_changed := true;

@@ -10,6 +10,8 @@ CREATE TABLE headgate.entries (
     at bigint NOT NULL DEFAULT 0,
     -- From then on the row is the same as none.
     expires bigint NOT NULL DEFAULT 0,
+    -- No member of a set expires before this, on its clock. Renewals leave dead index entries there until a vacuum.
+    soonest bigint NOT NULL DEFAULT 0,
     -- When purging next looks at the row. A charge leaves it alone, and so touches no index.
     review_at bigint NOT NULL
 ) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = false);
@@ -44,6 +46,7 @@ CREATE TYPE headgate.state_v1 AS (
     remainder bigint,
     at bigint,
     expires bigint,
+    soonest bigint,
     -- Whether it has to be written back.
     is_changed boolean,
     -- Whether the latest step on it fitted.
