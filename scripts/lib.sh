@@ -31,3 +31,17 @@ install_package() {
   fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1"
 }
+
+# check_lua_types DIRECTORY: Debian has no package of the checker, so it comes from conda-forge if it is missing.
+check_lua_types() {
+  local tools=$PWD/target/lua-tools
+  local PATH=$PATH:$tools/bin
+  if ! command -v lua-language-server >/dev/null; then
+    if ! command -v micromamba >/dev/null; then
+      echo "the Lua types are not checked: that takes lua-language-server, or micromamba to install it" >&2
+      return
+    fi
+    micromamba create --quiet --yes --prefix "$tools" --channel conda-forge lua-language-server
+  fi
+  lua-language-server --check "$1" --checklevel=Warning --logpath="$tools/log"
+}
