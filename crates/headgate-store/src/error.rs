@@ -44,7 +44,7 @@ pub enum StoreError {
 impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Busy => Self::Busy,
+            Failure::Busy | Failure::Unfinished => Self::Busy,
             Failure::Unavailable(cause) => Self::Unavailable(cause),
             Failure::NoPool => Self::NoPool,
         }

@@ -77,6 +77,8 @@ enum Answer {
         allowed: bool,
         reason: Option<String>,
         retry_after_ms: Option<u64>,
+        #[serde(default)]
+        degraded: bool,
         limits: Vec<Status>,
     },
     Done {
@@ -97,7 +99,7 @@ struct Status {
 
 impl Answer {
     fn summary(&self) -> String {
-        let Self::Decision { allowed, reason, retry_after_ms, limits } = self else { return "reset".into() };
+        let Self::Decision { allowed, reason, retry_after_ms, degraded, limits } = self else { return "reset".into() };
         let mut parts = Vec::new();
         for status in limits {
             parts.push(match status.remaining.zip(status.limit) {
@@ -107,6 +109,7 @@ impl Answer {
             parts.extend(status.member.as_ref().filter(|_| *allowed).map(|member| format!("member {member}")));
             parts.extend((status.shadow && !status.allowed).then(|| "a shadow limit that would refuse".into()));
         }
+        parts.extend(degraded.then(|| "degraded, since the store is out of reach".into()));
         if *allowed {
             return format!("allowed: {}", parts.join(", "));
         }

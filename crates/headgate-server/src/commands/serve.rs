@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
-use headgate::{Catalog, Limiter};
+use headgate::{Catalog, Limiter, StoreError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -79,7 +79,12 @@ async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader)
         () = stop.next() => {}
     }
     connections.close_all().await;
-    limiter.close().await.context("cannot save the counts")?;
+    match limiter.close().await {
+        Err(headgate::Error::Store(error)) if matches!(*error, StoreError::Unavailable(_) | StoreError::Busy) => {
+            warn!(%error, "what was admitted in the outage has not been paid back");
+        }
+        closed => closed.context("cannot save the counts")?,
+    }
     info!("stopped");
     Ok(())
 }

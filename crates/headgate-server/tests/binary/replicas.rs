@@ -91,6 +91,8 @@ fn outage(database: &mut impl Database) {
     );
     assert_eq!((local.ask("reset", &limit).status, local.get("/readyz").status), (503, 200));
     local.await_log("out of reach");
+    let refused = denying.run("check requests");
+    assert!(refused.code == 1 && refused.stdout.contains("degraded"), "{refused:?}");
     let home = Home::new("server.http = '127.0.0.1:0'");
     Finished::of(home.headgate("serve").env("HEADGATE_SERVER__STORE", &url))
         .assert_error("server.store: the store is unavailable");

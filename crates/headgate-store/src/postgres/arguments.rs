@@ -189,10 +189,12 @@ fn numbers(shape: &Shape) -> [i64; 5] {
     numbers.map(u64::cast_signed)
 }
 
-/// About how long a new key lasts if this step is all that happens to it.
+/// About how long a new key lasts if this step is all that happens to it. The step may turn out to leave nothing, so it
+/// is at most a minute; purging puts off a row that it finds live.
 fn lifetime(step: &Step) -> i64 {
     let [_, period, gain, ..] = numbers(&step.shape);
-    if matches!(step.shape, Shape::Counter(Meter::Bucket(_))) { period / gain.max(1) } else { period }
+    let lifetime = if matches!(step.shape, Shape::Counter(Meter::Bucket(_))) { period / gain.max(1) } else { period };
+    lifetime.min(headgate_core::time::MINUTE as i64)
 }
 
 /// In milliseconds, of which 0 would mean no limit.

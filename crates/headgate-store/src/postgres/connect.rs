@@ -5,13 +5,15 @@ use std::io;
 use std::time::Duration;
 
 use deadpool_postgres::{Connect, Hook, HookError, Manager, ManagerConfig, Pool, QueueMode};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::task::JoinHandle;
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{Host, LoadBalanceHosts, SslMode, TargetSessionAttrs};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::tls::{Mode, Tls};
+use super::tls::Mode;
 use crate::shared::backend::Pending;
 
 /// Enough for every lane, a probe for each, and purging. They are opened only as they are needed.
@@ -21,7 +23,11 @@ const MAX_CONNECTIONS: usize = 8;
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
 const TRIAL_TIME: Duration = Duration::from_millis(100);
 
-pub(super) fn pool(mut config: Config, tls: Tls) -> Result<Pool, String> {
+/// With several hosts, how long an attempt to connect has before another starts beside it, and how many do.
+const HEAD_START: Duration = Duration::from_millis(200);
+const MAX_ATTEMPTS: usize = 16;
+
+pub(super) fn pool(mut config: Config, mode: Mode, tls: MakeRustlsConnect) -> Result<Pool, String> {
     if config.get_application_name().is_none() {
         config.application_name("headgate");
     }
@@ -30,14 +36,14 @@ pub(super) fn pool(mut config: Config, tls: Tls) -> Result<Pool, String> {
     }
     let is_local_socket =
         config.get_hostaddrs().is_empty() && !config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(_)));
-    let (first, second) = match tls.mode {
+    let (first, second) = match mode {
         _ if is_local_socket => (SslMode::Disable, None),
         Mode::Disable => (SslMode::Disable, None),
         Mode::Allow => (SslMode::Disable, Some(SslMode::Prefer)),
         Mode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
         Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
     };
-    let connector = Connector { first, second, tls: tls.connector()? };
+    let connector = Connector { first, second, tls };
     let try_if_idle = Hook::async_fn(|client, metrics| {
         Box::pin(async move {
             let is_alive = metrics.last_used() < TRUSTED_FOR
@@ -57,21 +63,40 @@ struct Connector {
     tls: MakeRustlsConnect,
 }
 
+type Connected = Result<(Client, JoinHandle<()>), Error>;
+
 impl Connect for Connector {
-    fn connect(&self, config: &Config) -> Pending<'_, Result<(Client, JoinHandle<()>), Error>> {
+    fn connect(&self, config: &Config) -> Pending<'_, Connected> {
         let mut config = config.clone();
         Box::pin(async move {
-            let mut result = config.ssl_mode(self.first).connect(self.tls.clone()).await;
-            if let Some(second) = self.second.filter(|_| result.as_ref().is_err_and(is_wrong_way)) {
-                result = match config.ssl_mode(second).connect(self.tls.clone()).await {
-                    Err(error) if is_wrong_way(&error) => result,
-                    other => other,
-                };
+            let most = if config.get_hosts().len() > 1 { MAX_ATTEMPTS } else { 1 };
+            let mut attempts = FuturesUnordered::new();
+            loop {
+                attempts.push(self.attempt(config.clone()));
+                // An attempt goes through the hosts in turn, and never gets past a silent one.
+                config.load_balance_hosts(LoadBalanceHosts::Random);
+                let may_start_more = attempts.len() < most;
+                tokio::select! {
+                    Some(result) = attempts.next() => return result,
+                    () = tokio::time::sleep(HEAD_START), if may_start_more => {}
+                }
             }
-            let (client, connection) = result?;
-            // How a connection ended shows in the statements that were on it.
-            Ok((client, tokio::spawn(async { _ = connection.await })))
         })
+    }
+}
+
+impl Connector {
+    async fn attempt(&self, mut config: Config) -> Connected {
+        let mut result = config.ssl_mode(self.first).connect(self.tls.clone()).await;
+        if let Some(second) = self.second.filter(|_| result.as_ref().is_err_and(is_wrong_way)) {
+            result = match config.ssl_mode(second).connect(self.tls.clone()).await {
+                Err(error) if is_wrong_way(&error) => result,
+                other => other,
+            };
+        }
+        let (client, connection) = result?;
+        // How a connection ended shows in the statements that were on it.
+        Ok((client, tokio::spawn(async { _ = connection.await })))
     }
 }
 

@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use deadpool_postgres::{Object, Pool};
+use deadpool_postgres::{Object, Pool, PoolError};
 use futures_util::TryStreamExt;
 use headgate_core::time::{SECOND, micros};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::fault::Fault;
 use super::schema::Schema;
@@ -26,8 +28,8 @@ pub(super) struct Call<'a> {
     pub is_repeatable: bool,
 }
 
-#[derive(Debug)]
 pub(super) struct Database {
+    tls: Tls,
     pool: Arc<OnceLock<Pool>>,
     schema: Schema,
     is_set_up: AtomicBool,
@@ -38,7 +40,12 @@ pub(super) struct Database {
 }
 
 /// A connection that goes back to its pool only if its last statement is known to be over.
-struct Lease(Option<Object>);
+struct Lease(Option<Object>, Tls);
+
+/// For the connection that cancels a statement.
+type Tls = Arc<MakeRustlsConnect>;
+
+const CANCEL_TIME: Duration = Duration::from_secs(2);
 
 impl<'a> Call<'a> {
     pub fn once(sql: &'a str, arguments: &'a [Argument<'a>]) -> Self {
@@ -73,8 +80,15 @@ impl<'a> Call<'a> {
 }
 
 impl Database {
-    pub fn new(pool: Arc<OnceLock<Pool>>, schema: Schema) -> Self {
-        Self { pool, schema, is_set_up: false.into(), is_too_strict: false.into(), patience: SECOND.into() }
+    pub fn new(pool: Arc<OnceLock<Pool>>, schema: Schema, tls: MakeRustlsConnect) -> Self {
+        Self {
+            tls: tls.into(),
+            pool,
+            schema,
+            is_set_up: false.into(),
+            is_too_strict: false.into(),
+            patience: SECOND.into(),
+        }
     }
 
     pub fn schema(&self) -> &Schema {
@@ -138,7 +152,21 @@ impl Database {
         } else {
             pool.get().await
         };
-        Ok(Lease(Some(connection?)))
+        match connection {
+            // The database is working, since we have other connections to it.
+            Err(PoolError::Backend(error))
+                if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) && pool.status().size > 0 =>
+            {
+                Err(Fault::PoolInUse)
+            }
+            connection => Ok(Lease(Some(connection?), self.tls.clone())),
+        }
+    }
+}
+
+impl std::fmt::Debug for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Database").field("schema", &self.schema).finish_non_exhaustive()
     }
 }
 
@@ -158,6 +186,14 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        drop(self.0.take().map(Object::take));
+        let Some(client) = self.0.take().map(Object::take).filter(|client| !client.is_closed()) else { return };
+        // A server process that is waiting does not notice its socket close, and they would pile up.
+        let (statement, tls) = (client.cancel_token(), MakeRustlsConnect::clone(&self.1));
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                _ = tokio::time::timeout(CANCEL_TIME, statement.cancel_query(tls)).await;
+                drop(client);
+            });
+        }
     }
 }

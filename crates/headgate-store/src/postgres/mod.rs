@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use deadpool_postgres::{self, Pool};
 use headgate_core::time::Micros;
 use tokio_postgres::types::Type;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::answers::replies;
 use self::arguments::{BatchArguments, CounterArguments};
@@ -47,19 +48,26 @@ impl PostgresBackend {
     /// With connections of its own, to the database at a `postgres://` URL.
     pub fn from_url(url: &str) -> Result<Self, StoreError> {
         let Settings { config, tls, schema } = url.parse().map_err(StoreError::Url)?;
-        let pool = connect::pool(config, tls).map_err(StoreError::Url)?;
-        Self::from_pool(Arc::new(pool.into()), &schema)
+        let connector = tls.connector().map_err(StoreError::Url)?;
+        let pool = connect::pool(config, tls.mode, connector.clone()).map_err(StoreError::Url)?;
+        Self::new(Arc::new(pool.into()), &schema, connector)
     }
 
     /// With the application's connections. Until `pool` is set, every call is [`Failure::NoPool`].
     pub fn from_pool(pool: Arc<OnceLock<Pool>>, schema: &str) -> Result<Self, StoreError> {
+        // Only requests to cancel a statement go through this, and the pool's own settings are out of reach.
+        let connector = tls::Tls::new(None, None).and_then(|tls| tls.connector()).map_err(StoreError::Url)?;
+        Self::new(pool, schema, connector)
+    }
+
+    fn new(pool: Arc<OnceLock<Pool>>, schema: &str, tls: MakeRustlsConnect) -> Result<Self, StoreError> {
         let schema = Schema::new(schema).map_err(StoreError::Url)?;
         Ok(Self {
             apply: schema.call("SELECT * FROM headgate.apply_v1", BatchArguments::COUNT),
             check_counter: schema.call("SELECT headgate.check_counter_v1", CounterArguments::COUNT),
             probe: schema.call("SELECT headgate.probe_v1", 0),
             purge: schema.call("SELECT * FROM headgate.purge_v1", 4),
-            database: Database::new(pool, schema),
+            database: Database::new(pool, schema, tls),
         })
     }
 

@@ -12,6 +12,8 @@ pub(super) enum Fault {
     Claimed,
     /// Its slot is moving, so its keys can be reached only one at a time.
     Moving,
+    /// Some of its parts had an effect, and others stayed busy.
+    Unfinished,
     /// It failed for this cause, and had no effect.
     Unapplied(Arc<str>),
     /// It failed for this cause, and may have had some or all of its effect.
@@ -23,7 +25,7 @@ impl Fault {
     pub fn after_other_parts(self) -> Self {
         match self {
             Self::Unapplied(cause) | Self::InDoubt(cause) => Self::InDoubt(cause),
-            Self::Busy | Self::Claimed | Self::Moving => Self::InDoubt("a node of the cluster stayed busy".into()),
+            Self::Busy | Self::Claimed | Self::Moving | Self::Unfinished => Self::Unfinished,
         }
     }
 }
@@ -32,6 +34,7 @@ impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Busy | Fault::Claimed | Fault::Moving => Self::Busy,
+            Fault::Unfinished => Self::Unfinished,
             Fault::Unapplied(cause) | Fault::InDoubt(cause) => Self::Unavailable(cause),
         }
     }

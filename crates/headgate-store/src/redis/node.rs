@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::fault::Fault;
 use super::settings::{Address, Settings};
 
+const CROWDED: &str = "max number of clients";
 const OLDEST_MAJOR_VERSION: u32 = 7;
 pub(super) const NOT_A_SINGLE_SERVER: &str = "it is part of a cluster, so the URL must start with redis+cluster://";
 
@@ -40,7 +41,7 @@ impl Node {
         let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(Connection::is_open);
         let mut connection = match idle {
             Some(connection) => connection,
-            None => Box::pin(self.connect()).await.map_err(|cause| Fault::Unapplied(self.blame(cause)))?,
+            None => Box::pin(self.connect()).await.map_err(|cause| self.refusal(&cause))?,
         };
         let replies = connection.exchange(commands, count).await.map_err(|cause| Fault::InDoubt(self.blame(cause)))?;
         self.idle.lock().push(connection);
@@ -52,6 +53,12 @@ impl Node {
         self.idle.lock().clear();
     }
 
+    /// The fault for a command that had no effect. A server that has served us, and now has its hands full, is in no outage.
+    pub fn refusal(&self, cause: &str) -> Fault {
+        let is_occupied = cause.contains("BUSY ") || cause.contains(CROWDED);
+        if is_occupied && self.is_inspected.load(Relaxed) { Fault::Busy } else { Fault::Unapplied(self.blame(cause)) }
+    }
+
     /// A message that names this server and `cause`.
     pub fn blame(&self, cause: impl Display) -> Arc<str> {
         format!("Redis at {}: {cause}", self.address).into()
@@ -61,6 +68,11 @@ impl Node {
         let Settings { user, password, database, .. } = &self.access.settings;
         let connection = Connection::open(&self.address, self.access.tls.as_ref()).await;
         let mut connection = connection.map_err(|cause| format!("cannot connect: {cause}"))?;
+        // A full server says so and hangs up. Every user may send this, signed in or not.
+        match accept(ask(&mut connection, &cmd("HELLO")).await) {
+            Err(cause) if cause.contains(CROWDED) => return Err(cause),
+            _ => {}
+        }
         if user.is_some() || password.is_some() {
             let reply = ask(&mut connection, cmd("AUTH").arg(user).arg(password.as_deref().unwrap_or_default())).await;
             accept(reply).map_err(|cause| {

@@ -111,7 +111,7 @@ impl Topology {
 
 async fn ask_for_slots(node: Arc<Node>) -> Result<Vec<Range>, Fault> {
     let reply = match node.send(&cmd("CLUSTER").arg("SLOTS").get_packed_command(), 1).await {
-        Ok(mut replies) => accept(Ok(replies.remove(0))).map_err(|cause| Fault::Unapplied(node.blame(cause)))?,
+        Ok(mut replies) => accept(Ok(replies.remove(0))).map_err(|cause| node.refusal(&cause))?,
         Err(Fault::InDoubt(cause)) => return Err(Fault::Unapplied(cause)),
         Err(fault) => return Err(fault),
     };

@@ -106,6 +106,8 @@ pub enum Found {
 pub enum Failure {
     /// The database is working, but a key is locked or moving. Nothing was applied, so the request can be sent again.
     Busy,
+    /// As `Busy`, but part of the request has been applied, so it is not sent again.
+    Unfinished,
     /// The database cannot be reached or used, for this cause. The request may have been applied.
     Unavailable(Arc<str>),
     /// The application has not handed over its connection pool yet. No fallback answers for this.

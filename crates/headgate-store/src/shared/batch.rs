@@ -113,6 +113,7 @@ impl Gathered {
                     }
                 }
                 Ok(reply) => caller.answer(Ok(Delivery { reply: std::mem::take(reply), superseded })),
+                Err(Failure::Unfinished) => caller.answer(Err(Failure::Busy)),
                 Err(failure) => caller.answer(Err(failure.clone())),
             }
         }

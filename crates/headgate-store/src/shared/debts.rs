@@ -4,7 +4,11 @@ use hashbrown::HashMap;
 use headgate_core::time::{Micros, SECOND};
 use headgate_core::{Fingerprint, Group, MAX_COUNT, Member, Operation, Shape, Step};
 
+use super::backend::Request;
+
 pub(super) struct Debts {
+    /// Requests with receipts that were under way when an outage began, and are sent again as they were.
+    pub in_doubt: Vec<Request>,
     by_key: HashMap<Fingerprint, Debt>,
     /// Keys and members together.
     len: usize,
@@ -29,7 +33,7 @@ const BYTES_PER_DEBT: u64 = 1_024;
 impl Debts {
     pub fn new(max_memory: u64) -> Self {
         let max_len = (max_memory / BYTES_PER_DEBT) as usize;
-        Self { by_key: HashMap::new(), len: 0, max_len, pruned_at: 0, forgotten: 0 }
+        Self { in_doubt: Vec::new(), by_key: HashMap::new(), len: 0, max_len, pruned_at: 0, forgotten: 0 }
     }
 
     /// Notes a step that was applied locally by `operation`. It matters until `lapses`.
@@ -63,7 +67,7 @@ impl Debts {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_key.is_empty()
+        self.by_key.is_empty() && self.in_doubt.is_empty()
     }
 
     /// Takes all that is owed, and leaves nothing.

@@ -5,7 +5,7 @@ use headgate_core::{Group, NO_CAP, OnStoreError, Operation, Outcome, Reading, Re
 
 use super::Shared;
 use super::backend::Failure;
-use super::plan::is_shared;
+use super::plan::{Plan, is_shared};
 use crate::{Answer, StoreError};
 
 impl Shared {
@@ -16,7 +16,7 @@ impl Shared {
         if step.shadow && choice == Some(OnStoreError::Deny) { Some(OnStoreError::Allow) } else { choice }
     }
 
-    /// `known` has the readings of the steps that are not shared, if those have been applied already.
+    /// `known` has the readings of the steps that are not shared, if the rest has been on its way to the database.
     pub(super) fn fall_back(
         &self,
         group: &Group,
@@ -51,7 +51,8 @@ impl Shared {
     /// Applies the shared steps that are `counted` to the last counts seen, and admits the others.
     fn apply_locally(&self, group: &Group, known: Option<&[Reading]>, counted: impl Fn(&Step) -> bool) -> Answer {
         // A step that is not to be applied here is replaced by one that gives the same verdict.
-        let mut known = known.unwrap_or_default().iter();
+        let (was_sent, known_readings) = (known.is_some(), known.unwrap_or_default());
+        let mut known = known_readings.iter();
         let stand_ins: smallvec::SmallVec<[Option<Reading>; 2]> = (group.steps.iter())
             .map(|step| match step.shape {
                 _ if !is_shared(step) => known.next().copied(),
@@ -75,7 +76,13 @@ impl Shared {
             Operation::Check => group.passes(&outcome.readings),
             operation => matches!(operation, Operation::Settle | Operation::Release | Operation::Renew),
         };
-        for (position, step) in group.steps.iter().enumerate().filter(|_| changes && !is_repeat) {
+        // It may have reached the database, and only its own receipt can keep it from counting twice.
+        let is_in_doubt =
+            was_sent && group.receipt.is_some() && group.steps.iter().any(|step| is_shared(step) && counted(step));
+        if changes && !is_repeat && is_in_doubt {
+            debts.in_doubt.push(Plan::new(group, known_readings.iter().copied()).1);
+        }
+        for (position, step) in group.steps.iter().enumerate().filter(|_| changes && !is_repeat && !is_in_doubt) {
             let reading = outcome.readings.get(position);
             if is_shared(step) && counted(step) && reading.is_none_or(|reading| reading.fits) {
                 let lapses = outcome.at + reading.map_or(MAX_PERIOD, |reading| reading.whole_in);

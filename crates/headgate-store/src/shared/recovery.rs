@@ -70,7 +70,8 @@ impl Shared {
         if unpaid.is_empty() && self.debts.lock().is_empty() {
             return Ok(());
         }
-        let debts = self.debts.lock().take();
+        let mut debts = self.debts.lock().take();
+        unpaid.extend(debts.in_doubt.drain(..));
         let still_used = |step: &Step| self.local.apply(Group::new(Operation::Peek, [step.clone()])).readings[0].used;
         let (charges, members): (Vec<_>, Vec<_>) =
             debts.into_payments(self.local.now(), still_used).partition(|group| group.operation == Operation::Settle);

@@ -18,6 +18,7 @@ macro_rules! outage_suite {
             each_choice_is_followed_and_marked
             the_local_fallback_keeps_spent_keys_spent_and_pays_back
             a_hold_outlasts_an_outage_that_is_longer_than_its_ttl
+            a_check_with_an_id_that_a_freeze_caught_counts_once
             no_load_gets_past_the_limit_through_a_kill_and_a_freeze
         }
         #[cfg(feature = "directory")]
@@ -162,6 +163,16 @@ pub async fn a_hold_outlasts_an_outage_that_is_longer_than_its_ttl(database: &mu
     database.restart();
     assert_eq!(used_once_back(&limiter, &slot).await, 1);
     assert!(!hold.is_lost());
+}
+
+pub async fn a_check_with_an_id_that_a_freeze_caught_counts_once(database: &mut impl Database) {
+    let (limiter, entry) = (open(&database.new_store(), Some(OnStoreError::Local)).await, inline("window=99/h"));
+    assert_eq!(admitted(&limiter, &all([entry.clone()]), 1).await, 1);
+    database.freeze();
+    let decision = limiter.check(&all([entry.clone().cost(3)]).id("caught")).await.unwrap();
+    assert!(decision.allowed() && decision.degraded());
+    database.thaw();
+    assert_eq!(used_once_back(&limiter, &entry).await, 4);
 }
 
 pub async fn no_load_gets_past_the_limit_through_a_kill_and_a_freeze(database: &mut impl Database) {

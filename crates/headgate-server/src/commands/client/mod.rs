@@ -92,9 +92,12 @@ impl Client {
         let response = self.sender.send_request(request.body(body.into())?).await.map_err(no_answer)?;
         let status = response.status();
         let body = Limited::new(response.into_body(), MAX_ANSWER).collect().await.map_err(|error| anyhow!(error))?;
+        let body = body.to_bytes();
         match status {
-            StatusCode::OK | StatusCode::TOO_MANY_REQUESTS => Ok(body.to_bytes()),
-            _ => Err(anyhow!("the server answered {status}: {}", complaint(&body.to_bytes()))),
+            StatusCode::OK | StatusCode::TOO_MANY_REQUESTS => Ok(body),
+            // A check that `on_store_error` refuses.
+            StatusCode::SERVICE_UNAVAILABLE if body.starts_with(br#"{"allowed":"#) => Ok(body),
+            _ => Err(anyhow!("the server answered {status}: {}", complaint(&body))),
         }
     }
 }

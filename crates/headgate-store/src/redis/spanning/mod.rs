@@ -81,7 +81,7 @@ impl<'a> Job<'a> {
     fn record(&self, result: &Result<Reply, Fault>) -> Option<Task<'a>> {
         match result {
             Ok(reply) => self.on_receipt(Action::Record, || receipt_payload(reply, &self.request.note), |ttl| ttl),
-            Err(Fault::InDoubt(_)) => None,
+            Err(Fault::InDoubt(_) | Fault::Unfinished) => None,
             // Nothing was applied, so the claim is given up.
             Err(_) => self.on_receipt(Action::Record, Vec::new, |_| 0),
         }

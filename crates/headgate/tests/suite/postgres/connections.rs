@@ -120,3 +120,10 @@ async fn a_server_that_turns_read_only_is_left_for_the_one_that_is_not() {
     let message = start(&format!("{}?schema={}", old.url(), schema_of(&url))).await.unwrap_err();
     assert!(message.contains("read-only transaction"), "{message}");
 }
+
+#[tokio::test]
+async fn a_silent_first_host_is_passed_over() {
+    let (servers, silent) = (servers(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = servers.postgres().new_store().replace('@', &format!("@{},", silent.local_addr().unwrap()));
+    assert_eq!(start(&url).await, Ok(()));
+}

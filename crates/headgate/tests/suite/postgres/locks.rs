@@ -171,3 +171,33 @@ async fn a_charge_waits_for_its_commit_to_be_safe_and_a_refusal_does_not() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_database_with_no_room_for_another_connection_is_no_outage() {
+    let postgres = Postgres::start();
+    postgres.sql(
+        "CREATE ROLE narrow LOGIN PASSWORD 'narrow' CONNECTION LIMIT 1; GRANT CREATE ON DATABASE postgres TO narrow",
+    );
+    let url = format!("postgres://narrow:narrow@127.0.0.1:{}/postgres", postgres.port());
+    let limiter = impatient().store(&url).build().unwrap();
+    limiter.ready().await.unwrap();
+    let mut allowed = 0;
+    for _ in 0..5 {
+        let checks = (0..64).map(|key| Check::new(inline("sliding=1/h").key((key % 8).to_string())));
+        let decisions = at_once(std::slice::from_ref(&limiter), checks).await;
+        allowed += reasons(&decisions).into_iter().filter(Option::is_none).count();
+    }
+    assert_eq!(allowed, 8);
+}
+
+#[tokio::test]
+async fn a_statement_that_is_given_up_on_is_cancelled() {
+    let postgres = Postgres::start();
+    let limiter = Limiter::builder().store(&postgres.new_store()).store_timeout(ms(500)).build().unwrap();
+    limiter.ready().await.unwrap();
+    postgres.sql("ALTER SYSTEM SET synchronous_standby_names = 'gone'");
+    postgres.sql("SELECT pg_reload_conf()");
+    while limiter.check(&Check::new(inline("window=999999/h"))).await.is_ok() {}
+    drop(limiter);
+    eventually(&postgres, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'", "0").await;
+}

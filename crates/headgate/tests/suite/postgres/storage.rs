@@ -136,3 +136,19 @@ async fn version_1_of_the_stored_format_is_written_and_read() {
     let later = reader.peek(&check).await.unwrap();
     assert_eq!(later.limits().iter().map(|status| status.used()).collect::<Vec<_>>(), [3, 3, 2, 5, 6, 1]);
 }
+
+#[tokio::test]
+async fn what_a_reset_leaves_of_a_long_limit_is_soon_purged() {
+    let servers = servers();
+    let url = servers.postgres().new_store();
+    let (rig, schema) = (Rig::open(&url).await, schema_of(&url));
+    let set = inline("distinct=9 ttl=31d");
+    assert!(rig.ask(&set.clone().member("a")).await.allowed());
+    rig.clock.advance(secs(80));
+    let is_put_off = format!("SELECT review_at > {} FROM {schema}.entries", rig.clock.micros());
+    eventually(servers.postgres(), &is_put_off, "t").await;
+    rig.reset(&all([set, inline("1/31d").key("never charged")])).await.unwrap();
+    rig.clock.advance(secs(80));
+    let rows = format!("SELECT (SELECT count(*) FROM {schema}.entries) + (SELECT count(*) FROM {schema}.members)");
+    eventually(servers.postgres(), &rows, "0").await;
+}

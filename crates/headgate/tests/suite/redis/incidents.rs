@@ -109,12 +109,19 @@ async fn a_full_memory_applies_no_part_of_a_check() {
 #[tokio::test]
 async fn a_server_busy_with_a_script_refuses_and_is_no_outage() {
     let server = Redis::start_with(&["--busy-reply-threshold", "10"]);
-    let limiter = Limiter::builder().store(&server.new_store()).store_timeout(secs(2)).build().unwrap();
+    let url = server
+        .new_store()
+        .replace(&format!(":{}", server.port()), &format!(":{}/2", server.port()))
+        .replace("/2/", "/2");
+    let limiter = Limiter::builder().store(&url).store_timeout(secs(2)).build().unwrap();
     limiter.ready().await.unwrap();
     let mut hog = server.connect().unwrap();
     hog.send_packed_command(&::redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command()).unwrap();
     while server.try_run::<()>("PING").is_ok() {}
-    assert_eq!(limiter.check(&counted()).await.unwrap().reason(), Some(Reason::Busy));
+    // Enough at once to need a second connection, which must select its database.
+    let crowd = (0..300).map(|key| Check::new(inline("1/h").key(key.to_string())));
+    let decisions = at_once(std::slice::from_ref(&limiter), crowd.chain([counted()])).await;
+    assert!(decisions.iter().all(|decision| decision.reason() == Some(Reason::Busy)));
     server.run::<()>("SCRIPT KILL");
     assert_eq!(count(&limiter).await, 1);
 }
@@ -134,4 +141,16 @@ async fn a_server_that_is_loading_is_out_until_it_has_loaded() {
     assert!(error.contains("LOADING"), "{error}");
     server.run::<()>("CONFIG SET key-load-delay 0");
     assert_eq!(used(&once_back(&limiter, &counted()).await), [2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_with_no_room_for_another_connection_is_no_outage() {
+    let server = Redis::start();
+    let limiter = Limiter::builder().store(&server.new_store()).store_timeout(secs(30)).build().unwrap();
+    limiter.ready().await.unwrap();
+    server.run::<()>("CONFIG SET maxclients 1");
+    for round in 0..5 {
+        let checks = (0..500).map(|key| Check::new(inline("1/h").key(format!("{round} {key}"))));
+        assert_eq!(count_allowed(&at_once(std::slice::from_ref(&limiter), checks).await), 500);
+    }
 }

@@ -167,7 +167,12 @@ BEGIN
     END IF;
     UPDATE headgate.entries AS e
     SET level = (new.state).level, remainder = (new.state).remainder, at = (new.state).at,
-        expires = (new.state).expires, soonest = (new.state).soonest
+        expires = (new.state).expires, soonest = (new.state).soonest,
+        -- A reset or a release may leave nothing to wait for.
+        review_at = CASE
+            WHEN (new.state).expires >= e.expires THEN e.review_at
+            ELSE least(e.review_at, greatest((new.state).expires, now) + headgate.review_interval_v1())
+        END
     FROM (SELECT unnest(places) AS place, unnest(states) AS state) AS new
     WHERE e.ctid = new.place AND (new.state).is_changed;
     IF has_receipts THEN

@@ -8,7 +8,7 @@ CREATE TABLE headgate.records (
 
 -- The record with each of `ids`, or NULL.
 CREATE FUNCTION headgate.get_records_v1(wanted text, ids bytea[]) RETURNS bytea[]
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET lock_timeout = '500ms' AS $$
     SELECT ARRAY(
         SELECT (SELECT r.record FROM headgate.records AS r WHERE r.collection = wanted AND r.id = asked.id)
         FROM unnest(ids) WITH ORDINALITY AS asked (id, place)
@@ -19,7 +19,7 @@ $$;
 -- Replaces `old_record` with `new_record`, and tells whether it was there to replace. NULL stands for no record.
 CREATE FUNCTION headgate.replace_record_v1(wanted text, wanted_id bytea, old_record bytea, new_record bytea)
 RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
 BEGIN
     -- A database may be set to acknowledge counts before they are on its disk, but a suspension must not be lost.
     IF current_setting('synchronous_commit') = 'off' THEN
@@ -40,7 +40,7 @@ END
 $$;
 
 CREATE FUNCTION headgate.page_records_v1(wanted text, after_id bytea, most bigint, OUT ids bytea[], OUT records bytea[])
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET lock_timeout = '500ms' AS $$
     SELECT coalesce(array_agg(page.id ORDER BY page.id), '{}'), coalesce(array_agg(page.record ORDER BY page.id), '{}')
     FROM (
         SELECT id, record FROM headgate.records WHERE collection = wanted AND id > after_id ORDER BY id LIMIT most
