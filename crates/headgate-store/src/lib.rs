@@ -17,6 +17,8 @@ mod redis;
 pub mod shared;
 mod store;
 mod ticker;
+#[cfg(any(feature = "postgres", feature = "redis"))]
+pub mod tls;
 
 pub use clock::Clock;
 pub use data_dir::DataDir;

@@ -19,7 +19,7 @@ pub use self::connection::Connection;
 pub use self::connections::{Bounds, Connections};
 pub use self::http::{HTTP_1, Handler, Reply};
 use self::stream::WatchedStream;
-pub use self::tls::{Tls, TlsFiles, crypto, read_certificates};
+pub use self::tls::{Tls, TlsFiles};
 use crate::logging::Occasionally;
 
 /// Enough for a fleet of clients that reconnect at once.

@@ -61,6 +61,8 @@ on_each_directory! {
         keys_are_paged_and_revoked
     ] on
     postgres: headgate_testbed::Postgres::start(),
+    redis: headgate_testbed::Redis::start(),
+    redis_cluster: headgate_testbed::RedisCluster::start(),
 }
 
 fn home(store: &str, timeout: &str) -> Arc<Home> {

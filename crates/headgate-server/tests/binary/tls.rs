@@ -99,7 +99,7 @@ fn wrong_files_fail_validate_and_the_start_with_the_cause() {
     let mistakes = [
         ("tls_cert = 'cert.pem'", "server.tls_cert: needs tls_key"),
         ("tls_key = 'key.pem'", "server.tls_key: needs tls_cert"),
-        ("tls_cert = 'gone.pem'\ntls_key = 'key.pem'", "server.tls_cert: cannot read gone.pem: No such file"),
+        ("tls_cert = 'gone.pem'\ntls_key = 'key.pem'", "server.tls_cert: gone.pem cannot be read: No such file"),
         ("tls_cert = 'key.pem'\ntls_key = 'cert.pem'", "server.tls_cert: key.pem has no certificate"),
         ("tls_cert = 'cert.pem'\ntls_key = 'cert.pem'", "server.tls_key: cert.pem has no unencrypted key"),
         ("tls_cert = 'cert.pem'\ntls_key = 'cut.pem'", "server.tls_key: cut.pem is not valid PEM"),

@@ -6,21 +6,20 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, crypto};
+use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
 use super::settings::TlsFiles;
+use crate::tls;
 
 /// The error completes a sentence about the URL.
 pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &files.ca {
         Some(path) => certificates("ca_file", path)?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => tls::system_certificates(),
     });
-    // The provider is named, so that it does not matter which others the application has compiled in.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is far quicker to build")]
-    let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
+    let config = ClientConfig::builder_with_provider(tls::crypto())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(roots);
@@ -37,10 +36,7 @@ pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector, String> {
 }
 
 fn certificates(parameter: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(unusable(parameter, path, "it holds no certificate in PEM form")),
-        found => found.map_err(|cause| unusable(parameter, path, cause)),
-    }
+    tls::read_certificates(path).map_err(|problem| unusable(parameter, path, format_args!("it {problem}")))
 }
 
 fn unusable(parameter: &str, path: &Path, cause: impl Display) -> String {

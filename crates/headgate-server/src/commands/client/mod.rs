@@ -1,7 +1,6 @@
 //! How commands call a running server.
 
 mod target;
-mod trust;
 
 use std::time::Duration;
 

@@ -2,16 +2,19 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
 use headgate_core::{ApiKey, amount};
+use headgate_store::tls::{self, NameCheck};
 use hyper::Uri;
 use hyper::header::HeaderValue;
 use rustls::pki_types::ServerName;
+use tokio_rustls::TlsConnector;
 
-use super::{Server, trust};
+use super::Server;
 use crate::admin;
 use crate::config::{Config, ServerSettings};
 
@@ -104,7 +107,7 @@ impl Transport {
             (Some("http"), None) => (None, 80),
             (Some("https"), None) => {
                 let name = ServerName::try_from(authority.host().trim_matches(['[', ']'])).map_err(|_| wrong())?;
-                (Some((trust::connector(trusted)?, name.to_owned())), 443)
+                (Some((connector(trusted)?, name.to_owned())), 443)
             }
             _ => return Err(wrong()),
         };
@@ -113,6 +116,16 @@ impl Transport {
         let prefix = uri.path().trim_end_matches('/').to_owned();
         Ok(Server { host, prefix, tls, authorization: None, timeout: self.timeout })
     }
+}
+
+/// A server that holds a certificate in `file` is the one meant, under any name. So commands can reach it on loopback,
+/// which its certificate seldom names.
+fn connector(file: Option<&Path>) -> anyhow::Result<TlsConnector> {
+    let trusted = match file {
+        Some(file) => tls::read_certificates(file).map_err(|problem| anyhow!("{} {problem}", file.display()))?,
+        None => tls::system_certificates(),
+    };
+    Ok(Arc::new(tls::client_config(Some(trusted), NameCheck::UnlessTrusted)).into())
 }
 
 fn bearer(secret: &str) -> anyhow::Result<HeaderValue> {

@@ -86,7 +86,7 @@ async fn each_mode_means_what_it_does_in_libpq() {
         (NAME, "postgres?sslrootcert=system", Err("UnknownIssuer")),
         (NAME, "postgres?sslmode=require&sslrootcert=system", Err("needs sslmode=verify-full")),
         (NAME, &format!("postgres?sslmode=require&{empty}"), Err("has no certificate")),
-        (NAME, &format!("postgres?sslmode=require&{ours}.absent"), Err("cannot read sslrootcert")),
+        (NAME, &format!("postgres?sslmode=require&{ours}.absent"), Err("cannot be read")),
     ];
     assert_cases(&postgres, cases).await;
 }
