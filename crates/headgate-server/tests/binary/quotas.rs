@@ -40,6 +40,8 @@ fn live_keys_count_named_and_inline_limits_and_a_reset_frees_one() {
     for (operation, entry) in [("check", user("a")), ("peek", user("b")), ("check", json!({"name": "payload"}))] {
         assert_eq!(holder.ask(operation, entry).status, 200);
     }
+    assert_eq!(holder.post("reset", json!({"id": "may be a repeat", "limits": [user("a")]})).status, 200);
+    holder.ask("check", user("b")).assert_error(403, "live_keys");
     assert_eq!(holder.ask("reset", user("a")).status, 200);
     assert_eq!(holder.ask("check", user("b")).status, 200);
 }

@@ -75,7 +75,9 @@ impl Claimant<'_> {
     fn add(&mut self, check: &Check<'_>, context: &Context<'_>) -> Result<(), Invalid> {
         // A request with a mistake must take nothing from a quota either.
         context.translator.translate(self.operation, check, context)?;
-        for entry in &check.entries {
+        // A reset with an id may be a repeat, which forgets nothing and so must free nothing.
+        let may_change_nothing = self.operation == Operation::Reset && check.id.is_some();
+        for entry in check.entries.iter().filter(|_| !may_change_nothing) {
             let claim = self.claim(&check.tenant, entry, entry.limit.resolve(context)?);
             self.claims.extend(claim);
         }
