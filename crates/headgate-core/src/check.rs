@@ -76,6 +76,8 @@ pub struct Entry<'a> {
     pub actual: Option<u64>,
     /// For a report: the latency seen.
     pub latency: Option<Duration>,
+    /// Whether all tenants share the count. See [`Entry::across_tenants`].
+    pub across_tenants: bool,
 }
 
 /// A limit, by name or written out.
@@ -161,7 +163,8 @@ impl<'a> Entry<'a> {
     /// An entry with an empty key and a cost of 1.
     #[inline]
     pub fn new(limit: impl Into<LimitRef<'a>>) -> Self {
-        Self { limit: limit.into(), key: EntryKey::default(), cost: 1, member: None, actual: None, latency: None }
+        let (limit, key) = (limit.into(), EntryKey::default());
+        Self { limit, key, cost: 1, member: None, actual: None, latency: None, across_tenants: false }
     }
 
     /// An entry for the limit called `name`.
@@ -209,6 +212,13 @@ impl<'a> Entry<'a> {
         self
     }
 
+    /// Charges the default tenant's count, whichever tenant the check is for, as for an address that several tenants'
+    /// users come from. No plan, override or time zone applies to it.
+    pub fn across_tenants(mut self) -> Self {
+        self.across_tenants = true;
+        self
+    }
+
     /// The name of the limit, unless it is inline.
     pub fn name(&self) -> Option<&str> {
         self.limit.name()
@@ -216,15 +226,9 @@ impl<'a> Entry<'a> {
 
     /// The same entry, borrowing nothing.
     pub fn into_owned(self) -> Entry<'static> {
-        let Self { limit, key, cost, member, actual, latency } = self;
-        Entry {
-            limit: limit.into_owned(),
-            key: key.into_owned(),
-            cost,
-            member: member.map(EntryKey::into_owned),
-            actual,
-            latency,
-        }
+        let Self { limit, key, cost, member, actual, latency, across_tenants } = self;
+        let (limit, key, member) = (limit.into_owned(), key.into_owned(), member.map(EntryKey::into_owned));
+        Entry { limit, key, cost, member, actual, latency, across_tenants }
     }
 }
 

@@ -5,15 +5,20 @@ use smallvec::SmallVec;
 use crate::time::{END_OF_TIME, MAX_PERIOD, MILLISECOND, Micros, NEVER, micros};
 use crate::validate::{has_members, validate_check, validate_entry};
 use crate::{
-    Calendar, Check, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName, Limit, LimitRef,
-    LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Namespace, Operation, Outcome, Period, Reason, Receipt, Scope,
-    SetShape, Shape, Step, WindowEnd,
+    Calendar, Check, DEFAULT_TENANT, Decision, Entry, Fingerprint, Fingerprinter, Group, Invalid, Kind, KindName,
+    Limit, LimitRef, LimitStatus, MAX_COUNT, Member, Meter, NO_CAP, Namespace, Operation, Outcome, Period, Reason,
+    Receipt, Scope, SetShape, Shape, Step, WindowEnd,
 };
 
 /// What a translation needs to know about the tenant and the world.
 pub trait Environment {
     /// The limit that `name` stands for.
     fn limit(&self, name: &str) -> Option<&Limit>;
+
+    /// The limit that `name` stands for where no plan or override applies.
+    fn default_limit(&self, name: &str) -> Option<&Limit> {
+        self.limit(name)
+    }
 
     /// The names that [`Environment::limit`] knows, for the message about one that it does not.
     fn names(&self) -> Vec<&str>;
@@ -32,6 +37,39 @@ pub trait Environment {
 
     /// A number that no other call returns, here or on another node, nor one within [`MAX_ENTRIES`](crate::MAX_ENTRIES) of it.
     fn nonce(&self) -> u128;
+}
+
+/// An environment without what is particular to its tenant.
+struct AnyTenant<'a, E>(&'a E);
+
+impl<E: Environment> Environment for AnyTenant<'_, E> {
+    fn limit(&self, name: &str) -> Option<&Limit> {
+        self.0.default_limit(name)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.names()
+    }
+
+    fn refusal(&self) -> Option<Reason> {
+        self.0.refusal()
+    }
+
+    fn is_degraded(&self) -> bool {
+        self.0.is_degraded()
+    }
+
+    fn calendar(&self) -> Calendar {
+        Calendar::UTC
+    }
+
+    fn now(&self) -> Micros {
+        self.0.now()
+    }
+
+    fn nonce(&self) -> u128 {
+        self.0.nonce()
+    }
 }
 
 /// Translates requests for one store.
@@ -97,9 +135,11 @@ impl Translator<'_> {
         }
         let mut is_relevant = operation != Operation::Release;
         for position in 0..check.entries.len() {
-            let kind = self
-                .add_entry(translation, check, position, environment, last_scope)
-                .map_err(|fault| fault.within(format_args!("limits[{position}]")))?;
+            let added = match check.entries[position].across_tenants {
+                false => self.add_entry(translation, check, position, environment, last_scope),
+                true => self.add_entry(translation, check, position, &AnyTenant(environment), last_scope),
+            };
+            let kind = added.map_err(|fault| fault.within(format_args!("limits[{position}]")))?;
             is_relevant |= has_members(kind) || kind == KindName::Unlimited;
         }
         if !is_relevant {
@@ -161,13 +201,14 @@ impl Translator<'_> {
         let kind = limit.kind.name();
         validate_entry(operation, entry, kind)?;
 
-        let identity = (check.namespace, &*check.tenant, &entry.limit, kind);
+        let tenant = if entry.across_tenants { DEFAULT_TENANT } else { &*check.tenant };
+        let identity = (check.namespace, tenant, &entry.limit, kind);
         let scope = match last_scope.0 {
             Some((last, scope)) if last == identity => scope,
             _ => {
                 last_scope
                     .0
-                    .insert((identity, self.fingerprints.scope_in(check.namespace, &check.tenant, entry.name(), limit)))
+                    .insert((identity, self.fingerprints.scope_in(check.namespace, tenant, entry.name(), limit)))
                     .1
             }
         };
@@ -256,6 +297,17 @@ impl Translation {
             refusal: None,
             is_degraded: false,
         }
+    }
+
+    /// Whether a check or peek has a limit of this kind.
+    #[inline]
+    pub fn has(&self, kind: KindName) -> bool {
+        self.entries.iter().any(|(own, _)| own.name() == kind)
+    }
+
+    /// The step for the entry at `position` of a check or peek.
+    pub fn step_of(&self, position: usize) -> &Step {
+        &self.group.steps[usize::from(self.entries[position].1)]
     }
 
     /// The steps of a check that passed with `outcome`, which were charged and whose kind is `wanted`.

@@ -1,8 +1,6 @@
 //! Structured logs on standard error.
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
-
+pub use headgate_store::Occasionally;
 use tracing::level_filters::LevelFilter;
 
 /// How a log line is written.
@@ -21,23 +19,5 @@ pub fn start(format: LogFormat, level: LevelFilter) {
     match format {
         LogFormat::Text => logs.init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
-}
-
-/// Lets a warning that callers can provoke through once a minute, so that they cannot fill the disk.
-pub struct Occasionally(Mutex<Option<Instant>>);
-
-impl Occasionally {
-    pub const fn new() -> Self {
-        Self(Mutex::new(None))
-    }
-
-    pub fn is_due(&self) -> bool {
-        let Ok(mut last) = self.0.try_lock() else { return false };
-        let is_due = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
-        if is_due {
-            *last = Some(Instant::now());
-        }
-        is_due
     }
 }

@@ -8,6 +8,7 @@ mod data_dir;
 mod error;
 mod journal;
 mod memory;
+mod occasionally;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod random;
@@ -24,5 +25,6 @@ pub use clock::Clock;
 pub use data_dir::DataDir;
 pub use error::StoreError;
 pub use memory::{MIN_MEMORY, MemoryOptions, MemoryStats, MemoryStore, PreparedMeter};
+pub use occasionally::Occasionally;
 pub use random::{Nonces, random_bytes};
 pub use store::{Answer, Store};

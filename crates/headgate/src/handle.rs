@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker};
 use arc_swap::ArcSwap;
 use headgate_core::time::{END_OF_TIME, Micros, SECOND};
 use headgate_core::{
-    Check, DEFAULT_TENANT, Entry, Environment, Invalid, KindName, LimitRef, MAX_BATCH, MAX_COUNT, MAX_KEY_BYTES, Meter,
-    Operation, Scope, Shape, WindowEnd, validate_name,
+    Check, DEFAULT_TENANT, Entry, Environment, Invalid, KindName, Limit, LimitRef, MAX_BATCH, MAX_COUNT, MAX_KEY_BYTES,
+    Meter, Operation, Reading, Scope, Shape, WindowEnd, validate_name,
 };
 use headgate_store::shared::block_on;
 use headgate_store::{MemoryStore, PreparedMeter, Store};
@@ -53,7 +53,10 @@ struct Target {
 struct Counting {
     scope: Scope,
     meter: PreparedMeter,
-    shadow: bool,
+    /// A shadow if the whole limiter is one.
+    limit: Limit,
+    /// No plan, override or time zone has a part in it.
+    is_default: bool,
 }
 
 #[derive(Debug)]
@@ -73,9 +76,13 @@ impl Limiter {
 
     /// A handle to a limit of `tenant`.
     pub fn handle_for<'a>(&self, tenant: &str, limit: impl Into<LimitRef<'a>>) -> Result<Handle, Error> {
+        finish(self.open_handle(tenant, limit.into()))
+    }
+
+    pub(crate) async fn open_handle(&self, tenant: &str, limit: LimitRef<'_>) -> Result<Handle, Error> {
         validate_name(tenant, "tenant")?;
-        let limit = limit.into().into_owned();
-        let resolved = finish(Resolved::new(&self.0, tenant, &limit))?;
+        let limit = limit.into_owned();
+        let resolved = Resolved::new(&self.0, tenant, &limit).await?;
         let first = resolved.counting.filter(|_| resolved.valid_until == END_OF_TIME);
         Ok(Handle(Arc::new(Target {
             limiter: self.clone(),
@@ -112,6 +119,23 @@ impl Handle {
             Some(counting) if is_valid(key, cost) => Ok(counting.check(&self.0.memory, key, cost)),
             _ => self.0.check_generally(key, cost, None).await,
         }
+    }
+
+    /// Checks `key` for a cost of 1, if the limit is a counter in memory and nothing has to be waited for.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn count_now(&self, key: &[u8], across_tenants: bool) -> Option<headgate_core::LimitStatus> {
+        let latest;
+        let counting = match self.0.first_if_current() {
+            Some(first) => first,
+            None => {
+                latest = self.0.resolve_now()?;
+                latest.counting.as_ref()?
+            }
+        };
+        let is_right = counting.is_default || !across_tenants;
+        let reading = is_right.then(|| counting.read(&self.0.memory, key, 1))?;
+        Some(headgate_core::LimitStatus::from_parts(reading, counting.limit, None))
     }
 
     /// Checks `member` of a distinct or concurrent limit's `key`.
@@ -160,7 +184,7 @@ impl Handle {
             Some(first) => (Some(*first), KindName::Rate),
             None => finish(target.resolve()).map(|resolved| (resolved.counting, resolved.kind))?,
         };
-        let Some(Counting { scope, meter, shadow }) = counting else {
+        let Some(Counting { scope, meter, limit, .. }) = counting else {
             for chunk in keys.chunks(MAX_BATCH) {
                 let checks = chunk.iter().map(|key| target.as_check(kind, key.as_ref(), cost, None));
                 let checks: Vec<_> = checks.collect::<Result<_, _>>()?;
@@ -170,7 +194,7 @@ impl Handle {
         };
         let store = &target.memory;
         let keys = keys.iter().map(|key| store.fingerprints().key(scope, key.as_ref().as_bytes()));
-        store.check_counters(keys, &meter, cost, |reading| answer(Verdict::new(reading, shadow)));
+        store.check_counters(keys, &meter, cost, |reading| answer(Verdict::new(reading, limit.is_shadow())));
         Ok(())
     }
 }
@@ -183,17 +207,27 @@ fn is_valid(key: &str, cost: u64) -> bool {
 /// Runs a call of the limiter to its end, which takes one poll unless it has to wait for a store or a provider.
 fn finish<T>(call: impl Future<Output = T>) -> T {
     let mut call = pin!(call);
-    match call.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => result,
-        Poll::Pending => block_on(call),
+    poll_once(call.as_mut()).unwrap_or_else(|| block_on(call))
+}
+
+/// The result of `call`, if it needs no waiting.
+#[inline]
+pub(crate) fn poll_once<T>(call: impl Future<Output = T>) -> Option<T> {
+    match pin!(call).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => Some(result),
+        Poll::Pending => None,
     }
 }
 
 impl Counting {
     #[inline(always)]
     fn check(&self, store: &MemoryStore, key: &str, cost: u64) -> Verdict {
-        let key = store.fingerprints().key(self.scope, key.as_bytes());
-        Verdict::new(store.check_counter(key, &self.meter, cost), self.shadow)
+        Verdict::new(self.read(store, key.as_bytes(), cost), self.limit.is_shadow())
+    }
+
+    #[inline(always)]
+    fn read(&self, store: &MemoryStore, key: &[u8], cost: u64) -> Reading {
+        store.check_counter(store.fingerprints().key(self.scope, key), &self.meter, cost)
     }
 }
 
@@ -233,6 +267,12 @@ impl Target {
         Ok(Check::new(entry).tenant(&self.tenant))
     }
 
+    #[cfg(feature = "tower")]
+    #[inline(never)]
+    fn resolve_now(&self) -> Option<arc_swap::Guard<Arc<Resolved>>> {
+        poll_once(self.resolve())?.ok()
+    }
+
     async fn resolve(&self) -> Result<arc_swap::Guard<Arc<Resolved>>, Invalid> {
         let inner = &self.limiter.0;
         let latest = self.latest.load();
@@ -256,6 +296,13 @@ impl Resolved {
         let resolving = inner.with_context(tenant, |context| {
             let limit = reference.resolve(context)?;
             let shape = context.translator.shape(limit, Operation::Check, context);
+            let valid_until = match shape {
+                // Soon enough to follow the time of day if that is stepped.
+                Shape::Counter(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
+                    boundaries.0[1].min(context.now() + SECOND)
+                }
+                _ => END_OF_TIME,
+            };
             let counting = match (shape, &inner.store) {
                 (Shape::Counter(meter), Store::Memory(memory))
                     if context.refusal().is_none() && !context.is_degraded() =>
@@ -263,17 +310,12 @@ impl Resolved {
                     Some(Counting {
                         scope: context.translator.fingerprints.scope(tenant, reference.name(), limit),
                         meter: memory.prepare(meter),
-                        shadow: limit.is_shadow() || inner.shadow,
+                        limit: if inner.shadow { limit.shadow() } else { *limit },
+                        is_default: valid_until == END_OF_TIME
+                            && reference.name().is_none_or(|name| context.default_limit(name) == Some(limit)),
                     })
                 }
                 _ => None,
-            };
-            let valid_until = match shape {
-                // Soon enough to follow the time of day if that is stepped.
-                Shape::Counter(Meter::Window { end: WindowEnd::Calendar(boundaries), .. }) => {
-                    boundaries.0[1].min(context.now() + SECOND)
-                }
-                _ => END_OF_TIME,
             };
             Ok(Self { generation, valid_until, kind: limit.kind().name(), counting })
         });

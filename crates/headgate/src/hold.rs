@@ -41,22 +41,25 @@ impl Limiter {
     /// # Ok(()) }
     /// ```
     pub async fn hold(&self, check: &Check<'_>, max_wait: Duration) -> Result<Hold, Error> {
-        let Turn { decision, translation, outcome } = self.take_turn(check, max_wait).await?;
+        Ok(Hold::of(self, self.take_turn(check, max_wait).await?))
+    }
+}
+
+impl Hold {
+    pub(crate) fn of(limiter: &Limiter, Turn { decision, translation, outcome }: Turn) -> Self {
         let held = translation.charged_steps(&outcome, |kind| kind == KindName::Concurrent);
         let renewal = Group::new(Operation::Renew, held.filter(|step| !step.members.is_empty()).cloned());
         let ttls =
             renewal.steps.iter().filter_map(|step| if let Shape::Set(set) = step.shape { Some(set.ttl) } else { None });
         let held = ttls.min().map(|ttl| {
-            let slots = Arc::new(Slots { limiter: self.clone(), renewal, is_lost: AtomicBool::new(false) });
+            let slots = Arc::new(Slots { limiter: limiter.clone(), renewal, is_lost: AtomicBool::new(false) });
             // Two renewals can fail before a slot lapses.
             let renewer = tokio::spawn(slots.clone().renew_every(Duration::from_micros(ttl / 3)));
             (slots, renewer.abort_handle())
         });
-        Ok(Hold { decision, held })
+        Self { decision, held }
     }
-}
 
-impl Hold {
     /// The decision that admitted the check.
     pub fn decision(&self) -> &Decision {
         &self.decision

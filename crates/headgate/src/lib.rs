@@ -17,6 +17,7 @@
 //! | correct an estimated cost afterwards | [`Limiter::settle`] |
 //! | give tenants plans, or suspend them | [`Catalog`], [`Provider`] |
 //! | slow down password guessing | [`Limiter::attempt_sign_in`] |
+//! | limit the requests to an axum, hyper or tonic service | `tower::RateLimitLayer`, with the feature `axum`, `tower` or `tonic` |
 //! | name limits, keep counts on disk, or control time | [`Limiter::builder`] |
 //!
 //! [`Limit`] lists the kinds of limit.
@@ -24,6 +25,8 @@
 mod address;
 mod builder;
 mod error;
+#[cfg(feature = "http")]
+pub mod gate;
 mod handle;
 mod hold;
 #[cfg(feature = "http")]
@@ -37,6 +40,8 @@ mod lookup;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod tenants;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod verdict;
 mod wait;
 
@@ -66,4 +71,5 @@ pub use verdict::Verdict;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
 #[doc = include_str!("../../../docs/tenants.md")]
+#[cfg_attr(feature = "axum", doc = include_str!("../../../docs/tower.md"))]
 struct Manual;

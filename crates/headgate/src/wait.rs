@@ -40,7 +40,8 @@ struct Place<'a> {
     line: Option<Line>,
 }
 
-/// A check that has been admitted.
+/// A check that has been decided.
+#[derive(Debug)]
 pub(crate) struct Turn {
     pub decision: Decision,
     pub translation: Translation,
@@ -128,7 +129,7 @@ impl Limiter {
     }
 
     /// Applies a check. If the caller gives up while a shared store is deciding it, the charge is given back.
-    async fn attempt(&self, check: &Check<'_>, translation: &Translation) -> Result<Answer, Error> {
+    pub(crate) async fn attempt(&self, check: &Check<'_>, translation: &Translation) -> Result<Answer, Error> {
         let Store::Shared(shared) = &self.0.store else { return Ok(self.0.store.apply(&translation.group).await?) };
         let mut turn = Unclaimed {
             inner: self.0.clone(),

@@ -1,11 +1,11 @@
 //! The response headers that tell a client where it stands.
 
 use std::cmp::Reverse;
-use std::ops::Range;
+use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headgate_core::{Check, Decision, KindName, LimitStatus, MAX_NAME_BYTES};
+use headgate_core::{Check, Decision, Entry, KindName, LimitStatus, MAX_NAME_BYTES};
 use http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
@@ -42,32 +42,60 @@ const MAX_LISTED_BYTES: usize = MAX_NAME_BYTES;
 /// # Ok(()) }
 /// ```
 pub fn write_quota(headers: &mut HeaderMap, check: &Check<'_>, decision: &Decision) {
-    let mut quotas = Quotas::new();
-    for (position, (entry, status)) in check.entries.iter().zip(decision.limits()).enumerate() {
-        let is_quota = !status.is_shadow() && !matches!(status.kind(), KindName::Size | KindName::Latency);
-        if let (true, Some(limit), Some(remaining)) = (is_quota, status.limit(), status.remaining()) {
-            quotas.push(Quota { name: entry.name(), position, limit, remaining, status });
+    QuotaHeaders::of(check, decision).into_iter().for_each(|quota| quota.write(headers));
+}
+
+/// The values of the five headers, end to end, so that they share one allocation.
+pub(crate) struct QuotaHeaders {
+    text: Vec<u8>,
+    ends: [u16; 5],
+}
+
+impl QuotaHeaders {
+    #[inline]
+    pub fn of(check: &Check<'_>, decision: &Decision) -> Option<Self> {
+        Self::new(check.entries.iter().map(Entry::name).zip(decision.limits()))
+    }
+
+    /// From the name and the status of each limit.
+    pub fn new<'a>(limits: impl IntoIterator<Item = (Option<&'a str>, &'a LimitStatus)>) -> Option<Self> {
+        let mut quotas = Quotas::new();
+        for (position, (name, status)) in limits.into_iter().enumerate() {
+            let is_quota = !status.is_shadow() && !matches!(status.kind(), KindName::Size | KindName::Latency);
+            if let (true, Some(limit), Some(remaining)) = (is_quota, status.limit(), status.remaining()) {
+                quotas.push(Quota { name, position, limit, remaining, status });
+            }
+        }
+        if quotas.len() > 1 {
+            keep_tightest(&mut quotas);
+        }
+        let tightest = quotas.first()?;
+        let mut text = Text(Vec::with_capacity(128));
+        let ends = [
+            text.end_of(|text| text.number(tightest.limit)),
+            text.end_of(|text| text.number(tightest.remaining)),
+            text.end_of(|text| text.number(seconds(tightest.status.reset()))),
+            text.end_of(|text| text.list(&quotas, Text::state)),
+            text.end_of(|text| text.list(&quotas, Text::policy)),
+        ];
+        Some(Self { text: text.0, ends })
+    }
+
+    pub fn write(self, headers: &mut HeaderMap) {
+        let (text, mut start) = (Bytes::from(self.text), 0);
+        for (name, end) in [LIMIT, REMAINING, RESET, STATES, POLICIES].into_iter().zip(self.ends.map(usize::from)) {
+            let value = text.slice(mem::replace(&mut start, end)..end);
+            headers.insert(name, HeaderValue::from_maybe_shared(value).expect("names are escaped"));
         }
     }
-    if quotas.len() > 1 {
-        keep_tightest(&mut quotas);
-    }
-    let Some(tightest) = quotas.first() else { return };
 
-    // The values share one allocation.
-    let mut text = Text(Vec::with_capacity(128));
-    let limit = text.span(|text| text.number(tightest.limit));
-    let remaining = text.span(|text| text.number(tightest.remaining));
-    let reset = text.span(|text| text.number(seconds(tightest.status.reset())));
-    let states = text.span(|text| text.list(&quotas, Text::state));
-    let policies = text.span(|text| text.list(&quotas, Text::policy));
-    let text = Bytes::from(text.0);
-    let value = |span| HeaderValue::from_maybe_shared(text.slice(span)).expect("names are escaped");
-    headers.insert(LIMIT, value(limit));
-    headers.insert(REMAINING, value(remaining));
-    headers.insert(RESET, value(reset));
-    headers.insert(STATES, value(states));
-    headers.insert(POLICIES, value(policies));
+    /// Whoever has set them already, a handler or an inner layer, knows of a limit that is more to the point.
+    #[cfg(feature = "tower")]
+    pub fn write_unless_set(self, headers: &mut HeaderMap) {
+        if !headers.keys().any(|name| name == LIMIT) {
+            self.write(headers);
+        }
+    }
 }
 
 /// Sets `Retry-After` if `decision` is a refusal that waiting can cure.
@@ -119,12 +147,11 @@ fn keep_tightest(quotas: &mut Quotas<'_>) {
 struct Text(Vec<u8>);
 
 impl Text {
-    /// Where the text that `write` adds lies.
+    /// Where the text that `write` adds ends. The lists are bounded, so that fits.
     #[inline]
-    fn span(&mut self, write: impl FnOnce(&mut Self)) -> Range<usize> {
-        let start = self.0.len();
+    fn end_of(&mut self, write: impl FnOnce(&mut Self)) -> u16 {
         write(self);
-        start..self.0.len()
+        self.0.len() as u16
     }
 
     #[inline]

@@ -33,6 +33,10 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// For a body that passes its size limit after it was admitted.
+    #[cfg(feature = "tower")]
+    pub(crate) const TOO_LARGE: Self = Self { status: StatusCode::PAYLOAD_TOO_LARGE, retry_after: None };
+
     /// The refusal for `decision`, or `None` if it allows.
     #[inline]
     pub fn of(decision: &Decision) -> Option<Self> {

@@ -155,6 +155,11 @@ impl Environment for Context<'_> {
         self.first(|tenant| tenant.limits.get(name)).or_else(|| self.base.get(name))
     }
 
+    #[inline]
+    fn default_limit(&self, name: &str) -> Option<&Limit> {
+        self.index.catalog.limits.get(name)
+    }
+
     fn names(&self) -> Vec<&str> {
         let own = self.records.iter().flatten().flat_map(|tenant| tenant.limits.keys().map(String::as_str));
         let mut names: Vec<_> = self.base.iter().map(|(name, _)| name).chain(own).collect();

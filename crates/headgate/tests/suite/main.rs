@@ -6,8 +6,13 @@ mod support;
 mod conformance;
 #[macro_use]
 mod outages;
+#[cfg(all(feature = "axum", feature = "tonic"))]
+#[macro_use]
+mod tower;
 
 mod differential;
+#[cfg(feature = "http")]
+mod gate;
 mod memory;
 mod model;
 mod persistence;

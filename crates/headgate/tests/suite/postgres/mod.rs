@@ -68,6 +68,8 @@ mod direct {
     use super::*;
 
     conformance_suite!(servers().postgres().new_store());
+    #[cfg(all(feature = "axum", feature = "tonic"))]
+    tower_suite!(servers().postgres().new_store());
     outage_suite!(Postgres::start());
 
     #[tokio::test]

@@ -20,6 +20,8 @@ mod single {
     use super::*;
 
     conformance_suite!(SERVER.get().new_store());
+    #[cfg(all(feature = "axum", feature = "tonic"))]
+    tower_suite!(SERVER.get().new_store());
     outage_suite!(Redis::start());
 }
 

@@ -1,0 +1,220 @@
+//! Who is calling, and which limits a request is charged to.
+//!
+//! The tower layer and forward auth both hand a [`Visit`] to a [`Gate`], which derives the [`Caller`] and turns the
+//! [`Rules`] that match into one check. Tokens, and values of headers and queries, leave here only as SHA-256 digests.
+
+mod admission;
+mod caller;
+mod identity;
+mod key;
+mod path;
+#[cfg(feature = "tower")]
+mod quick;
+mod rule;
+mod rules;
+mod visit;
+
+use std::time::Duration;
+
+use headgate_core::{
+    Check, DEFAULT_TENANT, Entry, Environment, Invalid, KindName, Limit, MAX_ENTRIES, OnStoreError, Operation, Reason,
+    Translation,
+};
+use headgate_store::Store;
+
+pub use self::admission::{Admission, GateError};
+pub use self::caller::{Caller, CallerKind, Verified};
+pub use self::identity::Identity;
+use self::key::{Key, Part};
+pub use self::rule::{Rule, Sight};
+use self::rules::Matches;
+pub use self::rules::Rules;
+pub use self::visit::Visit;
+use crate::limiter::decision;
+use crate::tenants::Context;
+use crate::wait::Turn;
+use crate::{Error, Limiter};
+
+/// How long an address is remembered to have brought a token.
+const TOKEN_MEMORY: Duration = Duration::from_secs(3_600);
+
+/// Applies [`Rules`] to requests.
+///
+/// While a shared store is out of reach it follows `on_store_error`, and `local` if nobody has made a choice.
+///
+/// ```
+/// # use headgate::Limiter;
+/// # use headgate::gate::{Gate, Rules, Sight, Visit};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let gate = Gate::new(Limiter::new(), Rules::default(), Sight::Start)?;
+/// let request = http::Request::get("/").body(())?;
+/// let admission = gate.admit(Visit::of(&request, "203.0.113.9".parse()?)).await?;
+/// assert_eq!(admission.caller().key(), "203.0.113.9");
+/// assert_eq!(admission.decision().limits()[0].remaining(), Some(599));
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Gate {
+    pub(crate) limiter: Limiter,
+    rules: Rules,
+    sight: Sight,
+    /// The different tokens that an address may bring.
+    tokens: Option<Limit>,
+    #[cfg(feature = "tower")]
+    shortcuts: quick::Shortcuts,
+}
+
+/// What a request says about itself, before any count is looked at.
+pub(crate) struct Claim {
+    pub caller: Caller,
+    matches: Matches,
+    /// The caller has a token that has yet to be held to `tokens_per_address`.
+    is_unvetted: bool,
+}
+
+impl Gate {
+    /// It fails as [`Rules::verify`] does. With [`Sight::Whole`] it is the caller's job to release concurrent slots.
+    pub fn new(limiter: Limiter, rules: Rules, sight: Sight) -> Result<Self, Invalid> {
+        rules.verify(&limiter.0.index.load().catalog, sight)?;
+        let tokens = rules.identity.tokens_per_address.map(|cap| Limit::distinct(cap, TOKEN_MEMORY)).transpose()?;
+        Ok(Self {
+            #[cfg(feature = "tower")]
+            shortcuts: quick::Shortcuts::new(&limiter, &rules),
+            limiter,
+            rules,
+            sight,
+            tokens,
+        })
+    }
+
+    /// Decides on a request, and charges every limit that its rules name if all of them admit.
+    pub async fn admit(&self, visit: Visit<'_>) -> Result<Admission<'_>, GateError> {
+        self.judge(visit, self.claim(&visit)?).await
+    }
+
+    #[inline]
+    pub(crate) fn claim(&self, visit: &Visit<'_>) -> Result<Claim, Invalid> {
+        let caller = self.rules.identity.caller(visit)?;
+        let matches = if caller.is_exempt { Matches::new() } else { self.rules.matching(visit)? };
+        Ok(Claim { is_unvetted: caller.token.is_some(), caller, matches })
+    }
+
+    pub(crate) async fn judge(&self, visit: Visit<'_>, mut claim: Claim) -> Result<Admission<'_>, GateError> {
+        if claim.is_unvetted {
+            self.vet_token(&mut claim).await?;
+        }
+        let (mut check, rules) = self.check_for(&visit, &claim)?;
+        let caller = claim.caller;
+        let translating = self.limiter.0.with_context(caller.tenant(), |context| {
+            self.fit_to_tenant(&mut check, &rules, &visit, context)?;
+            let translation = context.translator.translate(Operation::Check, &check, context);
+            Ok::<_, GateError>(translation.map_err(Error::from)?)
+        });
+        let translation = translating.await??;
+        let turn = self.decide(&check, translation).await?;
+        Ok(Admission { caller, check, turn, rules })
+    }
+
+    /// Nobody has verified a token, so it counts only while its address has not brought too many.
+    async fn vet_token(&self, Claim { caller, matches, is_unvetted }: &mut Claim) -> Result<(), Error> {
+        let counts_by_token = |position: &usize| self.rules.list[*position].key.contains(&Part::Token);
+        let is_used = !caller.is_exempt && (caller.tenant.is_none() || matches.iter().any(counts_by_token));
+        let Some(limit) = self.tokens.filter(|_| is_used) else { return Ok(()) };
+        let (mut address, mut token) = (Key::default(), Key::default());
+        address.word("tokens_per_address");
+        address.address(caller.address);
+        caller.write_token(&mut token);
+        let entry = Entry::inline(limit).key(address.as_str()).member(token.as_str()).across_tenants();
+        let check = Check::new(entry).tenant(caller.tenant());
+        let decision = self.decide(&check, self.limiter.0.translate(Operation::Check, &check).await?).await?.decision;
+        drop(check);
+        *is_unvetted = false;
+        // Under a shadow limiter the decision allows either way.
+        if !decision.allowed() || !decision.limits()[0].allowed() {
+            caller.token = None;
+            if caller.kind == CallerKind::Token {
+                let is_over = matches!(decision.reason(), None | Some(Reason::Limit));
+                caller.kind = if is_over { CallerKind::TooManyTokens } else { CallerKind::Address };
+            }
+        }
+        Ok(())
+    }
+
+    /// The check, in which each limit and key appears once, and the rule behind each of its entries.
+    fn check_for(
+        &self,
+        visit: &Visit<'_>,
+        Claim { caller, matches, .. }: &Claim,
+    ) -> Result<(Check<'_>, Matches), Invalid> {
+        let (mut check, mut rules) = (Check::default(), Matches::new());
+        if let Some(tenant) = &caller.tenant {
+            check.tenant = tenant.to_string().into();
+        }
+        let is_default_tenant = check.tenant == DEFAULT_TENANT;
+        for &position in matches {
+            let rule = &self.rules.list[position];
+            let mut entry = Entry::named(&*rule.limit).key(rule.key_for(caller, visit)?.as_str().to_owned());
+            entry.across_tenants = rule.counts_across_tenants();
+            let is_twin = |other: &Entry<'_>| {
+                let has_same_owner = is_default_tenant || other.across_tenants == entry.across_tenants;
+                other.limit == entry.limit && other.key == entry.key && has_same_owner
+            };
+            match check.entries.iter().position(is_twin) {
+                // A rule that counts every request wins over one that would give the charge back.
+                Some(twin) if self.rules.list[rules[twin]].failures_only => rules[twin] = position,
+                Some(_) => {}
+                None if rules.len() == MAX_ENTRIES => {
+                    let problem = format!("can be read in ways that match more than {MAX_ENTRIES} limits");
+                    return Err(Invalid::new(problem).within("request"));
+                }
+                None => {
+                    check.entries.push(entry);
+                    rules.push(position);
+                }
+            }
+        }
+        if check.entries.is_empty() {
+            check.entries.push(Entry::inline(Limit::UNLIMITED));
+        }
+        Ok((check, rules))
+    }
+
+    /// A tenant's plan may change the kind of a limit, and with that what a request costs.
+    fn fit_to_tenant(
+        &self,
+        check: &mut Check<'_>,
+        rules: &[usize],
+        visit: &Visit<'_>,
+        context: &Context<'_>,
+    ) -> Result<(), GateError> {
+        for (entry, &position) in check.entries.iter_mut().zip(rules) {
+            let rule = &self.rules.list[position];
+            let limit =
+                if entry.across_tenants { context.default_limit(&rule.limit) } else { context.limit(&rule.limit) };
+            let Some(limit) = limit else { continue };
+            let verified = rule.verify_kind(limit, self.sight, " for this tenant");
+            verified.map_err(|fault| Error::from(rules::at(position)(fault)))?;
+            if limit.kind().name() == KindName::Size {
+                entry.cost = visit.length()?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn decide(&self, check: &Check<'_>, mut translation: Translation) -> Result<Turn, Error> {
+        let store = &self.limiter.0.store;
+        let mut takes_slots = false;
+        if let Store::Shared(_) = store {
+            for step in &mut translation.group.steps {
+                step.on_store_error.get_or_insert(self.limiter.0.on_store_error.unwrap_or(OnStoreError::Local));
+            }
+            takes_slots = translation.has(KindName::Concurrent);
+        }
+        // A client that leaves while the store is deciding must not leave a slot taken.
+        let answer = match takes_slots {
+            true => Box::pin(self.limiter.attempt(check, &translation)).await?,
+            false => store.apply(&translation.group).await?,
+        };
+        Ok(Turn { decision: decision(&translation, check, &answer), translation, outcome: answer.outcome })
+    }
+}
