@@ -39,7 +39,22 @@ impl Access {
 /// The key in `Headgate-Key` or `Authorization`.
 #[inline]
 pub fn presented_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {
-    let mut keys = headers.get_all(&HEADGATE_KEY).iter().map(HeaderValue::as_bytes).chain(bearer_tokens(headers));
+    only_key(own_keys(headers).chain(bearer_tokens(headers)))
+}
+
+/// The key in `Headgate-Key`, for a request whose `Authorization` is somebody else's.
+#[inline]
+pub fn proxys_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {
+    only_key(own_keys(headers))
+}
+
+#[inline]
+fn own_keys(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(&HEADGATE_KEY).iter().map(HeaderValue::as_bytes)
+}
+
+#[inline]
+fn only_key<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> Result<Option<&'a [u8]>, Problem> {
     let first = keys.next();
     if keys.any(|other| Some(other) != first) {
         return Err(Problem::unauthorized("the request has two different keys; send one"));

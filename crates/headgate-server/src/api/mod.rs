@@ -2,12 +2,14 @@
 
 mod access;
 mod answer;
+mod auth;
 mod body;
 mod problem;
 mod request;
 mod route;
 mod signin;
 
+use std::sync::Arc;
 use std::{mem, slice};
 
 use bytes::Bytes;
@@ -17,6 +19,7 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Request, StatusCode};
 
 pub use self::access::{Access, bearer_tokens};
+pub use self::auth::ForwardAuth;
 pub use self::body::read as read_body;
 pub use self::problem::Problem;
 use self::route::Route;
@@ -27,6 +30,7 @@ const OPENAPI: &[u8] = include_bytes!("openapi.json");
 pub struct Api {
     pub limiter: Limiter,
     pub access: Access,
+    pub forward_auth: Arc<ForwardAuth>,
 }
 
 /// A status and a JSON body.
@@ -34,6 +38,11 @@ pub type Answer = (StatusCode, Bytes);
 
 impl Handler for Api {
     async fn handle(&self, mut request: Request<Incoming>, connection: &Connection) -> Reply {
+        if request.uri().path() == route::FORWARD_AUTH {
+            let mut headers = mem::take(request.headers_mut());
+            let answer = self.answer_proxy(&mut headers, request.uri().query(), connection).await;
+            return reply(answer.inspect_err(|_| headers.clear()), headers);
+        }
         let admitted = self.admit(&request).await;
         // hyper parses the next request into the reply's map, so one allocation serves the whole connection.
         let mut headers = mem::take(request.headers_mut());
@@ -57,6 +66,19 @@ impl Api {
             return Ok((route, Credential::KEYLESS));
         }
         Ok((route, self.access.verify(access::presented_key(request.headers())?).await?))
+    }
+
+    /// The method, `Origin` and `Authorization` are those of the proxy's client, and a body is never read.
+    async fn answer_proxy(
+        &self,
+        headers: &mut HeaderMap,
+        query: Option<&str>,
+        connection: &Connection,
+    ) -> Result<Answer, Problem> {
+        connection.working();
+        // The rules name tenants, and some count across them.
+        self.access.verify(access::proxys_key(headers)?).await?.require_service("forward auth")?;
+        self.forward_auth.answer(headers, query, connection.peer).await
     }
 
     async fn answer(

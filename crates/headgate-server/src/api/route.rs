@@ -17,6 +17,9 @@ pub enum Route {
     OpenApi,
 }
 
+/// It takes any method and has its own rules of access, so it is no [`Route`].
+pub const FORWARD_AUTH: &str = "/v1/auth";
+
 const ROUTES: [(&str, Route); 12] = [
     ("/v1/check", Route::Single(Operation::Check)),
     ("/v1/batch", Route::Batch),
@@ -35,7 +38,7 @@ const ROUTES: [(&str, Route); 12] = [
 impl Route {
     #[inline]
     pub fn find(method: &Method, path: &str) -> Result<Self, Problem> {
-        let unknown = || Problem::unknown_path(path, &ROUTES.map(|(path, _)| path));
+        let unknown = || Problem::unknown_path(path, &[&ROUTES.map(|(path, _)| path)[..], &[FORWARD_AUTH]].concat());
         let (_, route) = ROUTES.into_iter().find(|(known, _)| *known == path).ok_or_else(unknown)?;
         let (is_right, allowed) = match route {
             Self::Single(_) | Self::Batch | Self::SignIn(_) => (method == Method::POST, "POST"),

@@ -1,6 +1,7 @@
 //! `headgate serve`: the server, from its start to its last save.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,7 +12,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::admin::{Admin, token};
-use crate::api::{Access, Api};
+use crate::api::{Access, Api, ForwardAuth};
 use crate::config::{Config, Reloader, ServerSettings};
 use crate::listener::{Bounds, Connections, HTTP_1, Listener};
 use crate::logging;
@@ -28,7 +29,7 @@ pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     super::runtime(config.server.threads)?.block_on(serve(config, reloader))
 }
 
-async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader) -> anyhow::Result<()> {
+async fn serve(Config { file, server, catalog, rules, .. }: Config, reloader: Reloader) -> anyhow::Result<()> {
     let mut stop =
         StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? };
     let mut hangup = signal(SignalKind::hangup())?;
@@ -41,15 +42,16 @@ async fn serve(Config { file, server, catalog, .. }: Config, reloader: Reloader)
     limiter.ready().await.context("server.store")?;
     let directory = limiter.directory().expect("the limiter was built with one");
     let (keys, admin_token) = (directory.keys(&server.keys), token::find_or_generate(&server)?);
-    let reloaded = limiter.clone();
+    let forward_auth = Arc::new(ForwardAuth::new(limiter.clone(), rules)?);
+    let reloaded = forward_auth.clone();
     let reload = reloader.watch(tls.clone(), move |config| {
-        reloaded.set_catalog(config.catalog).expect("it was validated as it was read");
+        reloaded.reload(config.catalog, config.rules).expect("it was validated as it was read");
     })?;
 
     let access = Access::new(http_address, server.require_key, keys.clone());
     let (connections, mut listeners) = (Connections::start(bounds(&server)?), JoinSet::new());
     let requires_key = access.requires_key;
-    listeners.spawn(http.accept_http(connections.clone(), Api { limiter: limiter.clone(), access }));
+    listeners.spawn(http.accept_http(connections.clone(), Api { limiter: limiter.clone(), access, forward_auth }));
     listeners.spawn(admin.accept_http(connections.clone(), Admin::new(limiter.clone(), directory, keys, &admin_token)));
     info!(
         http = %http_address,

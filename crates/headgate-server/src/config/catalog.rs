@@ -82,12 +82,12 @@ fn read_lockout(mut fields: Fields<'_>) -> Result<Lockout, Fault> {
 }
 
 /// One that is too large stays too large, for the check that knows its range.
-fn small_number(text: &str) -> Result<u8, Invalid> {
+pub(super) fn small_number(text: &str) -> Result<u8, Invalid> {
     amount::count(text).map(|count| count.try_into().unwrap_or(u8::MAX))
 }
 
 /// For `map_err`: finds where, under `node`, the field of a mistake was written.
-fn blame(node: &Node) -> impl FnOnce(Invalid) -> Fault {
+pub(super) fn blame(node: &Node) -> impl FnOnce(Invalid) -> Fault {
     move |invalid| {
         let place = invalid.field().splitn(2, '.').fold(node, |parent, name| {
             parent.members().unwrap_or_default().iter().find(|child| same_key(&child.name, name)).unwrap_or(parent)

@@ -9,12 +9,14 @@ mod fault;
 mod file;
 mod limits;
 mod reload;
+mod rules;
 mod server;
 mod tree;
 
 use std::path::{Path, PathBuf};
 
 use headgate::Catalog;
+use headgate::gate::{Rules, Sight};
 
 pub use self::fault::Fault;
 pub use self::reload::Reloader;
@@ -29,6 +31,7 @@ pub struct Config {
     pub file: Option<PathBuf>,
     pub server: ServerSettings,
     pub catalog: Catalog,
+    pub rules: Rules,
     /// What looks like a mistake, but may be meant for another program.
     pub warnings: Vec<String>,
 }
@@ -44,8 +47,9 @@ impl Config {
         let mut sections = root.fields()?;
         let server = ServerSettings::read(sections.table("server")?)?;
         let catalog = catalog::read(&mut sections)?;
+        let rules = rules::read(&mut sections, &catalog, Sight::Start)?;
         let warnings = environment::near_misses(sections.known());
         sections.finish()?;
-        Ok(Self { file: file.map(Path::to_owned), server, catalog, warnings })
+        Ok(Self { file: file.map(Path::to_owned), server, catalog, rules, warnings })
     }
 }

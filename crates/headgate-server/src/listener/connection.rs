@@ -1,5 +1,6 @@
 //! What one connection is doing, and since when. A request writes a few numbers here instead of setting timers.
 
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -29,6 +30,7 @@ pub(super) enum Phase {
 /// One open connection. Only its own task changes it.
 pub struct Connection {
     owner: Arc<Connections>,
+    pub peer: IpAddr,
     phase: AtomicU8,
     /// When the present request or pause began, in microseconds of the owner's clock.
     since: AtomicU64,
@@ -38,9 +40,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(owner: Arc<Connections>) -> Self {
+    pub(super) fn new(owner: Arc<Connections>, peer: IpAddr) -> Self {
         let (phase, since) = (AtomicU8::new(Phase::Silent as u8), owner.now().into());
-        Self { owner, phase, since, held: 0.into(), task: OnceLock::new() }
+        Self { owner, peer, phase, since, held: 0.into(), task: OnceLock::new() }
     }
 
     /// Starts the clock of a request, unless it runs already: trickling bytes win no more time.

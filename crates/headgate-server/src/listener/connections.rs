@@ -4,6 +4,7 @@
 //! opens idle connections first lock everybody else out.
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -62,7 +63,7 @@ impl Connections {
     }
 
     /// Waits for a place, then runs the future that `serve` makes.
-    pub(super) async fn spawn<F>(self: &Arc<Self>, serve: impl FnOnce(Arc<Connection>) -> F)
+    pub(super) async fn spawn<F>(self: &Arc<Self>, peer: IpAddr, serve: impl FnOnce(Arc<Connection>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -74,7 +75,7 @@ impl Connections {
             }
             self.make_room().await;
         }
-        let connection = Arc::new(Connection::new(self.clone()));
+        let connection = Arc::new(Connection::new(self.clone(), peer));
         let place = Place { owner: self.clone(), key: self.open().insert(connection.clone()) };
         let serving = serve(connection.clone());
         let task = tokio::spawn(async move {

@@ -62,7 +62,7 @@ impl Listener {
         static FAILURES: Occasionally = Occasionally::new();
         loop {
             match self.socket.accept().await {
-                Ok((socket, _)) => {
+                Ok((socket, peer)) => {
                     // This fails only for a peer that has already left, which the first read finds out.
                     let _ = socket.set_nodelay(true);
                     let (tls, serve) = (self.tls.clone(), serve.clone());
@@ -72,7 +72,7 @@ impl Listener {
                             Err(error) => debug!(%error, "a TLS handshake failed"),
                         }
                     };
-                    connections.spawn(open_and_serve).await;
+                    connections.spawn(peer.ip(), open_and_serve).await;
                 }
                 Err(error)
                     if matches!(error.kind(), io::ErrorKind::ConnectionAborted | io::ErrorKind::ConnectionReset) => {}

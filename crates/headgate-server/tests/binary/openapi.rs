@@ -45,7 +45,10 @@ impl Document {
     fn assert_describes(&self, operation: &Value, response: &Response) {
         let described = self.resolve(&operation["responses"][response.status.to_string()]);
         assert!(described.is_object(), "{response:?} is undocumented");
-        self.assert_fits(&response.body, &described["content"]["application/json"]["schema"]);
+        match described.get("content") {
+            Some(content) => self.assert_fits(&response.body, &content["application/json"]["schema"]),
+            None => assert!(response.body.is_null(), "the body of {response:?} is undocumented"),
+        }
         let documented: Vec<_> = keys(&described["headers"]).iter().map(|name| name.to_lowercase()).collect();
         for name in response.headers.keys().filter(|name| name.contains("ratelimit") || *name == "retry-after") {
             assert!(documented.contains(name), "{name} is undocumented");
@@ -75,10 +78,16 @@ fn it_has_the_real_version_paths_and_fields() {
 
 #[test]
 fn its_examples_work_and_every_answer_fits_its_schema() {
-    let server = Server::start("");
+    let server = Server::start("limits.once = '1/h'\n[[rules]]\nlimit = 'once'");
     let document = Document::of(&server);
     for (path, methods) in document.0["paths"].as_object().unwrap() {
         let (operation, exchanges) = match methods.get("post") {
+            None if path == "/v1/auth" => {
+                let client = "X-Forwarded-For: ::1\r\n";
+                let questions = [("", client, 200), ("", client, 429), ("?deny=403", client, 403), ("", "", 400)];
+                let ask = |(query, lines, status)| (request("GET", &format!("{path}{query}"), lines, ""), status);
+                (&methods["get"], questions.map(ask).to_vec())
+            }
             None => (&methods["get"], vec![(format!("GET {path} HTTP/1.1\r\n\r\n"), 200)]),
             Some(operation) => {
                 let content = &operation["requestBody"]["content"]["application/json"];

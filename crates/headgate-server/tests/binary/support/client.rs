@@ -66,7 +66,7 @@ impl Client {
         parsed.parse(&head).unwrap();
         let text = |bytes| str::from_utf8(bytes).unwrap().to_owned();
         let headers: HashMap<_, _> =
-            parsed.headers.iter().map(|field| (field.name.into(), text(field.value))).collect();
+            parsed.headers.iter().map(|field| (field.name.to_lowercase(), text(field.value))).collect();
         assert_eq!(headers.len(), parsed.headers.len(), "a header repeats");
         let mut body = vec![0; headers.get("content-length").map_or(0, |length: &String| length.parse().unwrap())];
         self.0.read_exact(&mut body).unwrap();
