@@ -24,6 +24,8 @@
 
 mod address;
 mod builder;
+#[cfg(feature = "config")]
+pub mod config;
 mod error;
 #[cfg(feature = "http")]
 pub mod gate;
@@ -71,5 +73,5 @@ pub use verdict::Verdict;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/library.md")]
 #[doc = include_str!("../../../docs/tenants.md")]
-#[cfg_attr(feature = "axum", doc = include_str!("../../../docs/tower.md"))]
+#[cfg_attr(all(feature = "axum", feature = "config"), doc = include_str!("../../../docs/tower.md"))]
 struct Manual;

@@ -1,6 +1,8 @@
 //! The tower layer.
 
 mod bodies;
+#[cfg(feature = "config")]
+mod from_file;
 mod layer;
 mod outcomes;
 mod servers;

@@ -1,10 +1,10 @@
 //! The `[limits]` section, and how the file and the environment combine in one limit.
 
-use headgate::Limits;
 use headgate_core::{Invalid, KindName, Limit, LimitSettings};
 
 use super::fault::{Fault, Origin};
 use super::tree::{Fields, Node, Value};
+use crate::Limits;
 
 /// The options that suit every kind, and so outlive a change of kind.
 const OF_ANY_KIND: [&str; 2] = ["shadow", "on_store_error"];

@@ -1,12 +1,12 @@
 //! The sections that say who is calling and what they are charged: `[identity]` and `[[rules]]`.
 
-use headgate::gate::{Identity, Rule, Rules, Sight};
-use headgate::{Catalog, Invalid};
 use headgate_core::amount;
 
 use super::catalog::{blame, small_number};
 use super::fault::Fault;
 use super::tree::{Fields, Node, Value};
+use crate::gate::{Identity, Rule, Rules, Sight};
+use crate::{Catalog, Invalid};
 
 pub fn read(sections: &mut Fields<'_>, catalog: &Catalog, sight: Sight) -> Result<Rules, Fault> {
     let identity = sections.take("identity")?;

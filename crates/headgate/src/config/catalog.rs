@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use headgate::{Catalog, Invalid, Limit, Lockout, Plan, Tenant};
 use headgate_core::{amount, validate_name};
 
 use super::fault::Fault;
 use super::limits::{self, read_limit};
 use super::tree::{Fields, Node, same_key};
+use crate::{Catalog, Invalid, Limit, Lockout, Plan, Tenant};
 
 pub fn read(sections: &mut Fields<'_>) -> Result<Catalog, Fault> {
-    let mut catalog = Catalog::default();
-    catalog.limits = limits::read(sections.take("limits")?)?;
+    let mut catalog = Catalog { limits: limits::read(sections.take("limits")?)?, ..Catalog::default() };
     for node in named(sections.take("plans")?)? {
         let plan = read_plan(node, &catalog)?;
         catalog.validate_plan(&plan).map_err(blame(node))?;

@@ -15,9 +15,10 @@ pub enum Origin {
     Variable(String),
 }
 
-/// A mistake in the configuration.
+/// A mistake in the configuration. It displays as the file and line or the variable, the key, and what would be right.
 #[derive(Debug)]
 pub struct Fault {
+    #[doc(hidden)]
     pub origin: Origin,
     /// The dotted path of the key, which may be empty.
     pub key: String,

@@ -18,7 +18,7 @@ pub fn read(path: &Path) -> Result<Node, Fault> {
         };
         Fault { origin: Origin::File(path.into()), key: String::new(), problem }
     })?;
-    let file = File { path: path.into(), line_ends: memchr::memchr_iter(b'\n', text.as_bytes()).collect() };
+    let file = File { path: path.into(), line_ends: text.match_indices('\n').map(|(end, _)| end).collect() };
     let table = DeTable::parse(&text).map_err(|error| file.syntax_fault(&text, &error))?;
     let mut root = Node::root();
     file.fill(&mut root, &DeValue::Table(table.into_inner()));
