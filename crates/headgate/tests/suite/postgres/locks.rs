@@ -198,6 +198,6 @@ async fn a_statement_that_is_given_up_on_is_cancelled() {
     postgres.sql("ALTER SYSTEM SET synchronous_standby_names = 'gone'");
     postgres.sql("SELECT pg_reload_conf()");
     while limiter.check(&Check::new(inline("window=999999/h"))).await.is_ok() {}
-    drop(limiter);
-    eventually(&postgres, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'", "0").await;
+    let waiting = format!("wait_event = 'SyncRep' AND query_start < '{}'", postgres.sql("SELECT now()"));
+    eventually(&postgres, &format!("SELECT count(*) FROM pg_stat_activity WHERE {waiting}"), "0").await;
 }

@@ -145,7 +145,7 @@ async fn what_a_reset_leaves_of_a_long_limit_is_soon_purged() {
     let set = inline("distinct=9 ttl=31d");
     assert!(rig.ask(&set.clone().member("a")).await.allowed());
     rig.clock.advance(secs(80));
-    let is_put_off = format!("SELECT review_at > {} FROM {schema}.entries", rig.clock.micros());
+    let is_put_off = format!("SELECT bool_and(review_at > {}) FROM {schema}.entries", rig.clock.micros());
     eventually(servers.postgres(), &is_put_off, "t").await;
     rig.reset(&all([set, inline("1/31d").key("never charged")])).await.unwrap();
     rig.clock.advance(secs(80));

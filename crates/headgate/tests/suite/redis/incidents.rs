@@ -109,10 +109,7 @@ async fn a_full_memory_applies_no_part_of_a_check() {
 #[tokio::test]
 async fn a_server_busy_with_a_script_refuses_and_is_no_outage() {
     let server = Redis::start_with(&["--busy-reply-threshold", "10"]);
-    let url = server
-        .new_store()
-        .replace(&format!(":{}", server.port()), &format!(":{}/2", server.port()))
-        .replace("/2/", "/2");
+    let url = server.new_store().replace('?', "/2?");
     let limiter = Limiter::builder().store(&url).store_timeout(secs(2)).build().unwrap();
     limiter.ready().await.unwrap();
     let mut hog = server.connect().unwrap();
