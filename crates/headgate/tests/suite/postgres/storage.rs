@@ -142,6 +142,8 @@ async fn what_a_reset_leaves_of_a_long_limit_is_soon_purged() {
     let servers = servers();
     let url = servers.postgres().new_store();
     let (rig, schema) = (Rig::open(&url).await, schema_of(&url));
+    // The row of the first probe, which is on the real clock.
+    servers.postgres().sql(&format!("DELETE FROM {schema}.entries"));
     let set = inline("distinct=9 ttl=31d");
     assert!(rig.ask(&set.clone().member("a")).await.allowed());
     rig.clock.advance(secs(80));
