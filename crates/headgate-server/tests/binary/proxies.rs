@@ -124,7 +124,9 @@ fn exercise(mut site: Site) {
     assert_eq!((of_tenant.header("x-ratelimit-remaining"), &of_tenant.body["x-org-id"]), (Some("599"), &json!("acme")));
     site.headgate.home.configure(example("headgate.toml") + "[tenants.acme]\nsuspended = true");
     site.headgate.await_log("configuration reloaded");
-    site.send("GET /", "acme.example.com", &lies(0), "").assert_error(403, "account suspended");
+    for host in ["acme.example.com", "ACME.example.com", "acme.example.com."] {
+        site.send("GET /", host, &lies(0), "").assert_error(403, "account suspended");
+    }
 
     site.headgate.stop(Signal::KILL);
     let (socket, mut status) = (TcpStream::connect(site.address).unwrap(), String::new());

@@ -129,8 +129,11 @@ impl Identity {
             return Err(missing("X-Forwarded-For"));
         }
         let mut hop = visit.peer;
+        if lines().next().is_none() && ["x-real-ip", "forwarded"].iter().any(|name| visit.headers.contains_key(*name)) {
+            return Ok(Err(unreadable_from(hop)));
+        }
         for entry in lines().flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')) {
-            let Some(address) = parse_entry(entry) else { return Ok(Err(hop)) };
+            let Some(address) = parse_entry(entry) else { return Ok(Err(unreadable_from(hop))) };
             hop = address;
             if !self.trusts(hop) {
                 break;
@@ -144,6 +147,16 @@ impl Identity {
         let line = headers.get_all(self.tenant_header.as_ref()?).into_iter().next_back()?;
         str::from_utf8(line.as_bytes().trim_ascii()).ok().filter(|name| validate_name(name, "tenant").is_ok())
     }
+}
+
+/// Gives `proxy` back, and says once that all its clients share it.
+#[cold]
+fn unreadable_from(proxy: IpAddr) -> IpAddr {
+    static WARNING: std::sync::Once = std::sync::Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!(%proxy, "a proxy put no address last in X-Forwarded-For, so its clients count as the proxy");
+    });
+    proxy
 }
 
 /// An address, with or without brackets, a zone and a port.

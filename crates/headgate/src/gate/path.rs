@@ -30,16 +30,15 @@ pub(super) struct Path<'a> {
 }
 
 impl<'a> Path<'a> {
-    /// `is_routed_as_written` adds the readings of a router that leaves dot segments in place.
     #[inline]
-    pub fn read(raw: &'a [u8], is_routed_as_written: bool) -> Result<Self, Invalid> {
+    pub fn read(raw: &'a [u8]) -> Result<Self, Invalid> {
         match plain(raw) {
             Some(path) => Ok(Self { readings: smallvec![path.into()], is_evasive: false }),
-            None => Self::read_in_every_way(raw, is_routed_as_written),
+            None => Self::read_in_every_way(raw),
         }
     }
 
-    fn read_in_every_way(raw: &[u8], is_routed_as_written: bool) -> Result<Self, Invalid> {
+    fn read_in_every_way(raw: &[u8]) -> Result<Self, Invalid> {
         let decoded: Cow<'_, [u8]> = percent_decode(raw).into();
         let (climbs, has_parameters) = (decoded.windows(2).any(|pair| pair == b".."), decoded.contains(&b';'));
         let separators = |path: &[u8]| path.iter().filter(|byte| b"/\\;".contains(byte)).count();
@@ -49,7 +48,7 @@ impl<'a> Path<'a> {
             (KEEPS_EMPTY_SEGMENTS, climbs),
             (KEEPS_FRAGMENT, raw.contains(&b'#')),
             (KEEPS_PARAMETERS, has_parameters),
-            (KEEPS_DOT_SEGMENTS, climbs && is_routed_as_written),
+            (KEEPS_DOT_SEGMENTS, climbs),
         ];
         let relevant: Quirks = quirks.iter().filter(|(_, matters)| *matters).map(|(quirk, _)| quirk).sum();
         if raw.len() << relevant.count_ones() > MAX_WORK {

@@ -77,8 +77,7 @@ impl<'a> Visit<'a> {
 
     #[inline]
     pub(super) fn path(&self) -> Result<Path<'a>, Invalid> {
-        // The routers of axum and tonic leave `..` where it is.
-        Path::read(self.target()?.path, !self.is_forwarded())
+        Path::read(self.target()?.path)
     }
 
     pub(super) fn query(&self) -> Result<&'a [u8], Invalid> {
@@ -138,7 +137,8 @@ impl<'a> Target<'a> {
     /// Takes any bytes, where a parser of URIs would turn down some that servers accept.
     fn split(target: &'a [u8]) -> Self {
         let path = before(b'?', target);
-        let query = before(b'#', target.get(path.len() + 1..).unwrap_or_default());
+        // Servers differ on whether `#` ends a query, so no value in such a one can be relied on.
+        let query = target.get(path.len() + 1..).filter(|query| !query.contains(&b'#')).unwrap_or_default();
         let scheme = path.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
         let Some(rest) = path[scheme..].strip_prefix(b"://") else { return Self { authority: None, path, query } };
         let (authority, path) = rest.split_at(rest.iter().take_while(|byte| !b"/\\#".contains(byte)).count());

@@ -173,4 +173,5 @@ fn exemption_is_for_the_client_and_lifts_no_suspension() {
     assert_eq!(reason(&[("x-org-id", b"acme")]), Some(Reason::Suspended));
     assert_eq!(reason(&[("x-forwarded-for", b"10.0.2.3, 203.0.113.9")]), Some(Reason::TooLarge));
     assert_eq!(reason(&[("x-forwarded-for", b"garbled")]), Some(Reason::TooLarge));
+    assert_eq!(reason(&[("x-real-ip", b"203.0.113.9")]), Some(Reason::TooLarge));
 }

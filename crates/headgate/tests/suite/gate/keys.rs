@@ -12,13 +12,21 @@ fn a_query_value_has_one_key_however_it_is_written() {
     let key = |query: &str| key(&forwarded(&gate, "GET", format!("/?{query}").as_bytes(), &[]));
     let alice = key("user=al+ice");
     assert!(!alice.contains("ice") && alice != key("user=bob"));
-    for query in
-        ["user=al%20ice", "x=1&%75ser=%61l+ice", "USER=al+ice;x=2", "user=al+ice&user=al%20ice", "user=al+ice#3"]
-    {
+    for query in ["user=al%20ice", "x=1&%75ser=%61l+ice", "USER=al+ice;x=2", "user=al+ice&user=al%20ice"] {
         assert_eq!(key(query), alice, "{query}");
     }
     let huge = format!("user={}", "a".repeat(9_000));
-    for query in ["", "user", "user=", "users=1", "user=%ff", "user=al+ice&user=1", "user=2&user=al+ice", &huge] {
+    for query in [
+        "",
+        "user",
+        "user=",
+        "users=1",
+        "user=%ff",
+        "user=al+ice&user=1",
+        "user=2&user=al+ice",
+        "user=3#&user=al+ice",
+        &huge,
+    ] {
         assert_eq!(key(query), "query:user=", "{query}");
     }
 }

@@ -28,6 +28,7 @@ fn no_spelling_of_a_path_gets_past_its_rule() {
         b"/api/sign-in/..\\..\\public",
         b"/api/sign-in/..;/..;/public",
         b"/api/sign-in//../x",
+        b"/api/sign-in/../x",
         b"/x%2Fy/../api/sign-in",
         b"/api/sign-in#x",
         b"/x#/../api/sign-in",
@@ -38,16 +39,7 @@ fn no_spelling_of_a_path_gets_past_its_rule() {
     ] {
         assert_eq!(limits(&forwarded(&gate, "GET", path, &[])), "a", "{}", path.escape_ascii());
     }
-    for path in [
-        "/",
-        "*",
-        "/api",
-        "/api/sign-ins",
-        "/x/api/sign-in",
-        "/api/sign-in/../x",
-        "/?/api/sign-in",
-        "http://api/sign-in",
-    ] {
+    for path in ["/", "*", "/api", "/api/sign-ins", "/x/api/sign-in", "/?/api/sign-in", "http://api/sign-in"] {
         assert_eq!(limits(&forwarded(&gate, "GET", path.as_bytes(), &[])), "", "{path}");
     }
 }
