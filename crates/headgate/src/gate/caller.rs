@@ -28,7 +28,8 @@ impl Verified {
 pub struct Caller {
     pub(super) kind: CallerKind,
     pub(super) tenant: Option<Box<str>>,
-    pub(super) token: Option<Digest>,
+    /// Boxed, so that a caller without one is quick to move.
+    pub(super) token: Option<Box<Digest>>,
     pub(super) address: IpAddr,
     pub(super) is_exempt: bool,
 }
@@ -76,7 +77,7 @@ impl Caller {
     pub fn key(&self) -> String {
         let mut key = Key::default();
         self.write_key(&mut key);
-        key.as_str().to_owned()
+        String::from_utf8_lossy(key.as_bytes()).into_owned()
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! From a request to its caller, and whose word is taken on the way.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::str::FromStr;
 
 use headgate_core::{Invalid, MAX_COUNT, MAX_KEY_BYTES, quoted, validate_name};
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName};
@@ -87,11 +88,12 @@ impl Identity {
     }
 
     /// The one way from a request to its caller. The gate then holds its token to `tokens_per_address`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn caller(&self, visit: &Visit<'_>) -> Result<Caller, Invalid> {
-        let is_trusted = self.trusts(visit.peer);
+        let is_trusted = self.trusts(&visit.peer);
         let client = if is_trusted || visit.is_forwarded() { self.client_behind(visit)? } else { Ok(visit.peer) };
-        let token = if self.tokens_per_address == Some(0) { None } else { bearer_token(visit.headers) };
+        let has_token = visit.headers.contains_key(AUTHORIZATION) && self.tokens_per_address != Some(0);
+        let token = if has_token { bearer_token(visit.headers) } else { None };
         let (kind, tenant) = if let Some(verified) = visit.verified() {
             (CallerKind::Verified, Some(verified.0.clone()))
         } else if is_trusted && let Some(tenant) = self.named_tenant(visit.headers) {
@@ -107,18 +109,18 @@ impl Identity {
 
     /// A header by which the peer says that it is a proxy, if it is not trusted as one.
     #[cfg(feature = "tower")]
-    #[inline]
+    #[inline(always)]
     pub(super) fn ignored_header<'a>(&self, visit: &Visit<'a>) -> Option<&'a HeaderName> {
         let is_a_proxys = |name: &&HeaderName| {
             matches!(name.as_str(), "x-forwarded-for" | "forwarded" | "x-real-ip")
                 || self.tenant_header.as_ref() == Some(name)
         };
-        if self.trusts(visit.peer) { None } else { visit.headers.keys().find(is_a_proxys) }
+        if self.trusts(&visit.peer) { None } else { visit.headers.keys().find(is_a_proxys) }
     }
 
-    #[inline]
-    fn trusts(&self, address: IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    #[inline(always)]
+    fn trusts(&self, address: &IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(address))
     }
 
     /// The rightmost entry of `X-Forwarded-For` that is no trusted proxy or, as the inner error, the proxy that wrote an
@@ -135,7 +137,7 @@ impl Identity {
         for entry in lines().flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b',')) {
             let Some(address) = parse_entry(entry) else { return Ok(Err(unreadable_from(hop))) };
             hop = address;
-            if !self.trusts(hop) {
+            if !self.trusts(&hop) {
                 break;
             }
         }
@@ -162,6 +164,9 @@ fn unreadable_from(proxy: IpAddr) -> IpAddr {
 /// An address, with or without brackets, a zone and a port.
 fn parse_entry(entry: &[u8]) -> Option<IpAddr> {
     let entry = entry.trim_ascii();
+    if let Ok(Ok(plain)) = str::from_utf8(entry).map(Ipv4Addr::from_str) {
+        return Some(plain.into());
+    }
     let address = match entry.strip_prefix(b"[") {
         Some(bracketed) => before(b']', bracketed),
         None if entry.iter().filter(|byte| **byte == b':').count() == 1 => before(b':', entry),
@@ -171,13 +176,13 @@ fn parse_entry(entry: &[u8]) -> Option<IpAddr> {
 }
 
 /// The digest of the token, if there is exactly one and it could be real.
-#[inline]
-fn bearer_token(headers: &HeaderMap) -> Option<Digest> {
+#[inline(never)]
+fn bearer_token(headers: &HeaderMap) -> Option<Box<Digest>> {
     let line = sole(headers.get_all(AUTHORIZATION).iter().map(|line| line.as_bytes().trim_ascii()))?;
     let (scheme, token) = line.split_at_checked("bearer".len())?;
     let is_bearer = scheme.eq_ignore_ascii_case(b"bearer") && token.first()?.is_ascii_whitespace();
     let token = token.trim_ascii();
-    (is_bearer && token.len() <= MAX_KEY_BYTES && token.iter().all(u8::is_ascii_graphic)).then(|| digest(token))
+    (is_bearer && token.len() <= MAX_KEY_BYTES && token.iter().all(u8::is_ascii_graphic)).then(|| digest(token).into())
 }
 
 fn parse_network(text: &str) -> Result<IpNet, Invalid> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use headgate_core::{Invalid, MAX_KEY_BYTES, quoted};
@@ -87,14 +87,9 @@ impl FromStr for Part {
 }
 
 impl Key {
-    #[cfg(feature = "tower")]
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
-    }
-
-    pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).expect("a key is made of text")
     }
 
     #[inline]
@@ -108,7 +103,10 @@ impl Key {
     #[inline]
     pub fn address(&mut self, address: IpAddr) {
         self.word("");
-        write!(self.0, "{address}").expect("a vector takes any write");
+        match address {
+            IpAddr::V4(address) => self.0.extend_from_slice(dotted(address, &mut [0; 16])),
+            IpAddr::V6(address) => write!(self.0, "{address}").expect("a vector takes any write"),
+        }
     }
 
     pub fn digest(&mut self, prefix: &str, digest: &Digest) {
@@ -132,6 +130,27 @@ impl Key {
         hex::encode_to_slice(digest, &mut text).expect("a byte takes two digits");
         self.0.extend_from_slice(&text);
     }
+}
+
+/// The usual text of `address`. `Display` takes longer than the check itself.
+#[inline(always)]
+pub(super) fn dotted(address: Ipv4Addr, text: &mut [u8; 16]) -> &[u8] {
+    /// Each number's digits and a dot, from the lowest byte, and how many bits those take.
+    static OCTETS: [(u32, u32); 256] = {
+        let (mut octets, mut octet) = ([(0, 0); 256], 0);
+        while octet < 256 {
+            let text = [b'0' + octet as u8 / 100, b'0' + octet as u8 / 10 % 10, b'0' + octet as u8 % 10, b'.'];
+            let zeros = 8 * ((octet < 100) as u32 + (octet < 10) as u32);
+            octets[octet] = (u32::from_le_bytes(text) >> zeros, 32 - zeros);
+            octet += 1;
+        }
+        octets
+    };
+    let [first, second, third, fourth] = address.octets().map(|octet| OCTETS[usize::from(octet)]);
+    let join = |low: (u32, u32), high: (u32, u32)| (u64::from(low.0) | u64::from(high.0) << low.1, low.1 + high.1);
+    let (low, high) = (join(first, second), join(third, fourth));
+    *text = (u128::from(low.0) | u128::from(high.0) << low.1).to_le_bytes();
+    &text[..(low.1 + high.1) as usize / 8 - 1]
 }
 
 pub(super) fn digest(secret: &[u8]) -> Digest {

@@ -64,14 +64,6 @@ pub struct Gate {
     shortcuts: quick::Shortcuts,
 }
 
-/// What a request says about itself, before any count is looked at.
-pub(crate) struct Claim {
-    pub caller: Caller,
-    matches: Matches,
-    /// The caller has a token that has yet to be held to `tokens_per_address`.
-    is_unvetted: bool,
-}
-
 impl Gate {
     /// It fails as [`Rules::verify`] does. With [`Sight::Whole`] it is the caller's job to release concurrent slots.
     pub fn new(limiter: Limiter, rules: Rules, sight: Sight) -> Result<Self, Invalid> {
@@ -89,22 +81,16 @@ impl Gate {
 
     /// Decides on a request, and charges every limit that its rules name if all of them admit.
     pub async fn admit(&self, visit: Visit<'_>) -> Result<Admission<'_>, GateError> {
-        self.judge(visit, self.claim(&visit)?).await
-    }
-
-    #[inline]
-    pub(crate) fn claim(&self, visit: &Visit<'_>) -> Result<Claim, Invalid> {
-        let caller = self.rules.identity.caller(visit)?;
-        let matches = if caller.is_exempt { Matches::new() } else { self.rules.matching(visit)? };
-        Ok(Claim { is_unvetted: caller.token.is_some(), caller, matches })
-    }
-
-    pub(crate) async fn judge(&self, visit: Visit<'_>, mut claim: Claim) -> Result<Admission<'_>, GateError> {
-        if claim.is_unvetted {
-            self.vet_token(&mut claim).await?;
+        let mut caller = self.rules.identity.caller(&visit)?;
+        let matches = if caller.is_exempt { Matches::new() } else { self.rules.matching(&visit)? };
+        let counts_by_token = |position: &usize| self.rules.list[*position].key.contains(&Part::Token);
+        if caller.token.is_some()
+            && !caller.is_exempt
+            && (caller.tenant.is_none() || matches.iter().any(counts_by_token))
+        {
+            self.vet_token(&mut caller).await?;
         }
-        let (mut check, rules) = self.check_for(&visit, &claim)?;
-        let caller = claim.caller;
+        let (mut check, rules) = self.check_for(&visit, &caller, &matches)?;
         let translating = self.limiter.0.with_context(caller.tenant(), |context| {
             self.fit_to_tenant(&mut check, &rules, &visit, context)?;
             let translation = context.translator.translate(Operation::Check, &check, context);
@@ -116,19 +102,16 @@ impl Gate {
     }
 
     /// Nobody has verified a token, so it counts only while its address has not brought too many.
-    async fn vet_token(&self, Claim { caller, matches, is_unvetted }: &mut Claim) -> Result<(), Error> {
-        let counts_by_token = |position: &usize| self.rules.list[*position].key.contains(&Part::Token);
-        let is_used = !caller.is_exempt && (caller.tenant.is_none() || matches.iter().any(counts_by_token));
-        let Some(limit) = self.tokens.filter(|_| is_used) else { return Ok(()) };
+    async fn vet_token(&self, caller: &mut Caller) -> Result<(), Error> {
+        let Some(limit) = self.tokens else { return Ok(()) };
         let (mut address, mut token) = (Key::default(), Key::default());
         address.word("tokens_per_address");
         address.address(caller.address);
         caller.write_token(&mut token);
-        let entry = Entry::inline(limit).key(address.as_str()).member(token.as_str()).across_tenants();
+        let entry = Entry::inline(limit).key(address.as_bytes()).member(token.as_bytes()).across_tenants();
         let check = Check::new(entry).tenant(caller.tenant());
         let decision = self.decide(&check, self.limiter.0.translate(Operation::Check, &check).await?).await?.decision;
         drop(check);
-        *is_unvetted = false;
         // Under a shadow limiter the decision allows either way.
         if !decision.allowed() || !decision.limits()[0].allowed() {
             caller.token = None;
@@ -144,7 +127,8 @@ impl Gate {
     fn check_for(
         &self,
         visit: &Visit<'_>,
-        Claim { caller, matches, .. }: &Claim,
+        caller: &Caller,
+        matches: &[usize],
     ) -> Result<(Check<'_>, Matches), Invalid> {
         let (mut check, mut rules) = (Check::default(), Matches::new());
         if let Some(tenant) = &caller.tenant {
@@ -153,7 +137,7 @@ impl Gate {
         let is_default_tenant = check.tenant == DEFAULT_TENANT;
         for &position in matches {
             let rule = &self.rules.list[position];
-            let mut entry = Entry::named(&*rule.limit).key(rule.key_for(caller, visit)?.as_str().to_owned());
+            let mut entry = Entry::named(&*rule.limit).key(rule.key_for(caller, visit)?.as_bytes().to_vec());
             entry.across_tenants = rule.counts_across_tenants();
             let is_twin = |other: &Entry<'_>| {
                 let has_same_owner = is_default_tenant || other.across_tenants == entry.across_tenants;

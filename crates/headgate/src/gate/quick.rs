@@ -1,12 +1,14 @@
 //! The tower layer's shortcut for the usual request: no tenant, and one rate or window in this process's memory.
 
+use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use headgate_core::{DEFAULT_TENANT, LimitStatus};
 use headgate_store::Store;
 use http::HeaderName;
 
-use super::{Claim, Gate, Rule, Rules, Visit};
+use super::key::{Part, dotted};
+use super::{Caller, Gate, Rule, Rules, Visit};
 use crate::handle::poll_once;
 use crate::{Handle, Limiter};
 
@@ -22,24 +24,31 @@ impl Shortcuts {
 }
 
 impl Gate {
-    /// Admits the request and gives its limit's name and status, or else charges nothing and leaves it to
-    /// [`Gate::judge`], which also words a refusal.
+    /// Admits the request and hands `pass` its caller and its limit's name and status. Otherwise it charges nothing, and
+    /// leaves the request to [`Gate::admit`], which also words a refusal.
     #[inline(always)]
-    pub(crate) fn admit_quickly(&self, visit: &Visit<'_>, claim: &mut Claim) -> Option<(&str, LimitStatus)> {
-        let (&[position], None) = (claim.matches.as_slice(), &claim.caller.tenant) else { return None };
+    pub(crate) fn admit_quickly<T>(
+        &self,
+        visit: &Visit<'_>,
+        pass: impl FnOnce(Caller, &str, &LimitStatus) -> T,
+    ) -> Option<T> {
+        let position = self.rules.only_match(visit)?;
         let rule = Some(&self.rules.list[position]).filter(|rule| !rule.failures_only)?;
         let shortcut = self.shortcuts.0.get(position)?;
         let handle = shortcut.get().or_else(|| self.open_shortcut(shortcut, rule))?;
-        if claim.is_unvetted {
-            self.vet_token_now(claim)?;
-        }
-        let key = rule.key_for(&claim.caller, visit).ok()?;
-        let status = handle.count_now(key.as_bytes(), rule.counts_across_tenants())?;
-        (status.allowed() || status.is_shadow()).then_some((&rule.limit, status))
+        let mut caller = self.rules.identity.caller(visit).ok()?;
+        let status = match (&rule.key[..], caller.address) {
+            _ if caller.tenant.is_some() || caller.is_exempt => return None,
+            ([Part::Caller | Part::Address], IpAddr::V4(address)) if caller.token.is_none() => {
+                handle.count_now(dotted(address, &mut [0; 16]), rule.counts_across_tenants())?
+            }
+            _ => self.count_any_key(handle, rule, visit, &mut caller)?,
+        };
+        if status.allowed() || status.is_shadow() { Some(pass(caller, &rule.limit, &status)) } else { None }
     }
 
     /// A header by which the peer says that it is a proxy, if it is not trusted as one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ignored_header<'a>(&self, visit: &Visit<'a>) -> Option<&'a HeaderName> {
         self.rules.identity.ignored_header(visit)
     }
@@ -49,8 +58,17 @@ impl Gate {
     }
 
     #[inline(never)]
-    fn vet_token_now(&self, claim: &mut Claim) -> Option<()> {
-        poll_once(self.vet_token(claim))?.ok()
+    fn count_any_key(
+        &self,
+        handle: &Handle,
+        rule: &Rule,
+        visit: &Visit<'_>,
+        caller: &mut Caller,
+    ) -> Option<LimitStatus> {
+        if caller.token.is_some() {
+            poll_once(self.vet_token(caller))?.ok()?;
+        }
+        handle.count_now(rule.key_for(caller, visit).ok()?.as_bytes(), rule.counts_across_tenants())
     }
 
     #[cold]

@@ -75,7 +75,6 @@ impl Rules {
     }
 
     /// The rules that match, in their order.
-    #[inline]
     pub(super) fn matching(&self, visit: &Visit<'_>) -> Result<Matches, Invalid> {
         let mut matches = Matches::new();
         if !self.reads_path && self.by_host.is_empty() {
@@ -97,6 +96,17 @@ impl Rules {
             matches.retain(|position| self.list[*position].takes(method));
         }
         Ok(matches)
+    }
+
+    /// The rule that matches, if there is just one.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(super) fn only_match(&self, visit: &Visit<'_>) -> Option<usize> {
+        // A lone rule covers everything, or the built-in one would stand beside it.
+        if self.list.len() == 1 {
+            return Some(0);
+        }
+        self.matching(visit).ok().filter(|matches| matches.len() == 1).map(|matches| matches[0])
     }
 
     /// The widest requests are those for a host, a path and a method that rules name.

@@ -82,9 +82,9 @@ impl QuotaHeaders {
     }
 
     pub fn write(self, headers: &mut HeaderMap) {
-        let (text, mut start) = (Bytes::from(self.text), 0);
+        let (mut text, mut start) = (Bytes::from(self.text), 0);
         for (name, end) in [LIMIT, REMAINING, RESET, STATES, POLICIES].into_iter().zip(self.ends.map(usize::from)) {
-            let value = text.slice(mem::replace(&mut start, end)..end);
+            let value = text.split_to(end - mem::replace(&mut start, end));
             headers.insert(name, HeaderValue::from_maybe_shared(value).expect("names are escaped"));
         }
     }

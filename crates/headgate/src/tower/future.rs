@@ -12,6 +12,8 @@ use super::service::Ruling;
 use super::{RateLimit, RequestBody, ResponseBody};
 use crate::http::QuotaHeaders;
 
+const FINISHED: &str = "a future is not polled after its end";
+
 /// A request's head while a store or a provider is asked about it.
 type Deciding = Pin<Box<dyn Future<Output = (Request<()>, Ruling)> + Send>>;
 
@@ -48,17 +50,50 @@ impl<S: Service<Request<RequestBody<B>>>, B> ResponseFuture<S, B> {
     pub(super) fn answered(answer: Box<Response<Bytes>>) -> Self {
         Self { state: State::Answered { answer: Some(answer) } }
     }
+}
 
-    /// Calls the service once the ruling is there.
+impl<S, B, R> ResponseFuture<S, B>
+where
+    S: Service<Request<RequestBody<B>>, Response = Response<R>>,
+{
     #[inline(never)]
-    fn poll_ruling(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if let PinnedState::Deciding { deciding, rest } = self.as_mut().project().state.project() {
-            let (head, ruling) = ready!(deciding.as_mut().poll(context));
-            let (mut service, body) = *rest.take().expect("a ruling comes once");
-            self.set(service.follow(head.map(|()| body), ruling));
-        }
-        Poll::Ready(())
+    fn poll_generally(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<<Self as Future>::Output> {
+        let answer = match self.as_mut().project().state.project() {
+            PinnedState::Deciding { deciding, rest } => {
+                let (head, ruling) = ready!(deciding.as_mut().poll(context));
+                let (mut service, body) = *rest.take().expect(FINISHED);
+                self.set(service.follow(head.map(|()| body), ruling));
+                return self.poll(context);
+            }
+            PinnedState::Running { future, quota, duties } => {
+                let polled = future.poll(context);
+                match duties.as_ref().and_then(|duties| duties.overflow(quota)) {
+                    None => return polled.map(|result| conclude(result, quota, duties.take().expect(FINISHED))),
+                    refusal => duties.take().and(refusal),
+                }
+            }
+            PinnedState::Answered { answer } => answer.take(),
+        };
+        Poll::Ready(Ok(answer.expect(FINISHED).map(ResponseBody::of_layer)))
     }
+}
+
+fn conclude<R, E>(
+    result: Result<Response<R>, E>,
+    quota: &mut Option<QuotaHeaders>,
+    duties: Box<Duties>,
+) -> Result<Response<ResponseBody<R>>, E> {
+    let mut response = match result {
+        Ok(response) => response,
+        Err(error) => {
+            duties.answered(None);
+            return Err(error);
+        }
+    };
+    write_quota(quota, &mut response);
+    let (head, body) = response.into_parts();
+    let duties = duties.answered(Some(&head));
+    Ok(Response::from_parts(head, ResponseBody::of_service(body, duties)))
 }
 
 impl<S, B, R> Future for ResponseFuture<S, B>
@@ -67,44 +102,24 @@ where
 {
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if let State::Deciding { .. } = self.state {
-            ready!(self.as_mut().poll_ruling(context));
-        }
-        let answer = match self.project().state.project() {
-            PinnedState::Running { future, quota, duties } => {
-                let polled = future.poll(context);
-                match duties.as_ref().and_then(|duties| duties.overflow(quota)) {
-                    None => return polled.map(|result| finish(result, quota.take(), duties.take())),
-                    refusal => duties.take().and(refusal),
-                }
-            }
-            PinnedState::Answered { answer } => answer.take(),
-            PinnedState::Deciding { .. } => None,
+        let PinnedState::Running { future, quota, duties: None } = self.as_mut().project().state.project() else {
+            return self.poll_generally(context);
         };
-        Poll::Ready(Ok(answer.expect("a future is not polled after its end").map(ResponseBody::of_layer)))
+        let mut polled = future.poll(context);
+        if let Poll::Ready(Ok(response)) = &mut polled {
+            write_quota(quota, response);
+        }
+        polled.map_ok(|response| response.map(|body| ResponseBody::of_service(body, None)))
     }
 }
 
 #[inline(always)]
-fn finish<R, E>(
-    result: Result<Response<R>, E>,
-    quota: Option<QuotaHeaders>,
-    duties: Option<Box<Duties>>,
-) -> Result<Response<ResponseBody<R>>, E> {
-    let (mut head, body) = match result {
-        Ok(response) => response.into_parts(),
-        Err(error) => {
-            duties.and_then(|duties| duties.answered(None));
-            return Err(error);
-        }
-    };
-    if let Some(quota) = quota {
-        quota.write_unless_set(&mut head.headers);
+fn write_quota<R>(quota: &mut Option<QuotaHeaders>, response: &mut Response<R>) {
+    if let Some(quota) = quota.take() {
+        quota.write_unless_set(response.headers_mut());
     }
-    let duties = duties.and_then(|duties| duties.answered(Some(&head)));
-    Ok(Response::from_parts(head, ResponseBody::of_service(body, duties)))
 }
 
 impl<S: Service<Request<RequestBody<B>>>, B> fmt::Debug for ResponseFuture<S, B> {

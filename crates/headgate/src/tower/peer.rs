@@ -8,7 +8,7 @@ pub(super) const MISSING: &str = "the rate limiter cannot see the client's addre
     feature `axum` and serve into_make_service_with_connect_info::<SocketAddr>(); with tonic, enable its feature \
     `tonic`; otherwise insert the peer's SocketAddr among the request's extensions";
 
-#[inline]
+#[inline(always)]
 pub(super) fn find(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     if let Some(peer) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {

@@ -14,7 +14,7 @@ use super::answer::Protocol;
 use super::duties::Duties;
 use super::layer::Settings;
 use super::{CallerLimiter, RequestBody, ResponseFuture, peer};
-use crate::gate::{Admission, Caller, Claim, GateError, Visit};
+use crate::gate::{Admission, Caller, GateError, Visit};
 use crate::handle::poll_once;
 use crate::http::{QuotaHeaders, Refusal};
 
@@ -50,8 +50,8 @@ where
         self.inner.poll_ready(context)
     }
 
-    #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    #[inline(always)]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let settings = &self.settings;
         let Some(peer) = peer::find(request.extensions()) else {
             return ResponseFuture::answered(settings.lack_of_peer(Protocol::of(&request)));
@@ -60,28 +60,28 @@ where
         if !settings.has_logged.untrusted_proxy.load(Relaxed) && settings.gate.ignored_header(&visit).is_some() {
             settings.log_untrusted_proxy(&visit, peer);
         }
-        let mut claim = match settings.gate.claim(&visit) {
-            Ok(claim) => claim,
-            Err(invalid) => return ResponseFuture::answered(settings.failure(invalid.into(), Protocol::of(&request))),
-        };
-        let Some((name, status)) = settings.gate.admit_quickly(&visit, &mut claim) else {
-            return self.call_generally(request, peer, claim);
-        };
-        let quota = if settings.writes_quota { QuotaHeaders::new([(Some(name), &status)]) } else { None };
-        self.follow(request, Ok(Pass { caller: claim.caller, degraded: false, quota, duties: None }))
+        let admitted = settings.gate.admit_quickly(&visit, |caller, name, status| {
+            let quota = if settings.writes_quota { QuotaHeaders::new([(Some(name), status)]) } else { None };
+            (if settings.attaches_caller { Some(caller) } else { None }, quota)
+        });
+        let Some((caller, quota)) = admitted else { return self.call_generally(request, peer) };
+        if let Some(caller) = caller {
+            settings.attach(&mut request, caller, false);
+        }
+        ResponseFuture::running(self.inner.call(request.map(|body| RequestBody::new(body, None))), quota, None)
     }
 }
 
 impl<S> RateLimit<S> {
     #[inline(never)]
-    fn call_generally<B>(&mut self, request: Request<B>, peer: IpAddr, claim: Claim) -> ResponseFuture<S, B>
+    fn call_generally<B>(&mut self, request: Request<B>, peer: IpAddr) -> ResponseFuture<S, B>
     where
         S: Service<Request<RequestBody<B>>> + Clone,
     {
         let (settings, protocol) = (&self.settings, Protocol::of(&request));
         // In memory only the look-up of a tenant makes a request wait, and that comes before any charge.
         if let Store::Memory(_) = settings.gate.limiter.0.store
-            && let Some(ruling) = poll_once(settings.gate.judge(Visit::of(&request, peer), claim))
+            && let Some(ruling) = poll_once(settings.gate.admit(Visit::of(&request, peer)))
                 .map(|admission| settings.rule(admission, protocol.clone()))
         {
             return self.follow(request, ruling);
@@ -98,7 +98,6 @@ impl<S> RateLimit<S> {
     }
 
     /// Calls the inner service, if the ruling lets the request through.
-    #[inline(always)]
     pub(super) fn follow<B>(&mut self, mut request: Request<B>, ruling: Ruling) -> ResponseFuture<S, B>
     where
         S: Service<Request<RequestBody<B>>>,
@@ -107,9 +106,7 @@ impl<S> RateLimit<S> {
             Ok(pass) => pass,
             Err(answer) => return ResponseFuture::answered(answer),
         };
-        if self.settings.attaches_caller {
-            request.extensions_mut().insert(CallerLimiter::new(self.settings.gate.limiter.clone(), caller, degraded));
-        }
+        self.settings.attach(&mut request, caller, degraded);
         let allowance = duties.as_ref().and_then(|duties| duties.allowance.clone());
         let future = self.inner.call(request.map(|body| RequestBody::new(body, allowance)));
         ResponseFuture::running(future, quota, duties)
@@ -117,6 +114,13 @@ impl<S> RateLimit<S> {
 }
 
 impl Settings {
+    #[inline(always)]
+    fn attach<B>(&self, request: &mut Request<B>, caller: Caller, degraded: bool) {
+        if self.attaches_caller {
+            request.extensions_mut().insert(CallerLimiter::new(self.gate.limiter.clone(), caller, degraded));
+        }
+    }
+
     fn rule(self: &Arc<Self>, admission: Result<Admission<'_>, GateError>, protocol: Protocol) -> Ruling {
         let admission = admission.map_err(|error| self.failure(error, protocol.clone()))?;
         let (check, decision) = (admission.check(), admission.decision());

@@ -65,6 +65,14 @@ fn forward_auth_believes_its_own_entry_and_needs_one() {
 }
 
 #[test]
+fn an_ipv4_key_is_the_usual_text_of_its_address() {
+    let gate = gate(Identity::default(), []);
+    for address in (0..=255).flat_map(|n| [format!("{n}.{n}.{n}.{n}"), format!("1.{n}.100.{}", 255 - n)]) {
+        assert_eq!(key(&direct(&gate, &address, "/", &[])), address);
+    }
+}
+
+#[test]
 fn addresses_in_one_ipv6_prefix_are_one_caller() {
     let caller = |identity, peer| direct(&gate(identity, []), peer, "/", &[]).caller().key();
     let usual = |peer| caller(Identity::default(), peer);

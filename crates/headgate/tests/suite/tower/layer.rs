@@ -52,10 +52,11 @@ async fn one_line_gives_600_a_minute() {
 
 #[tokio::test]
 async fn routes_and_clones_share_their_counts() {
-    let (_rig, layer) = rig("memory", "3/m", own()).await;
+    let (rig, layer) = rig("memory", "3/m", own()).await;
     let (first, second) = (hello(layer.clone()), hello(layer.without_headers()));
     assert_eq!(statuses(&first, ["/", "/other"]).await, [200; 2]);
     assert!(!send(&second, request("GET", "/")).await.headers().contains_key("ratelimit"));
+    await_used(&rig, 3).await;
     let refusal = send(&second, request("GET", "/other")).await;
     let headers = ["retry-after", "x-ratelimit-remaining", "content-type"].map(|name| &refusal.headers()[name]);
     assert_eq!(headers, ["20", "0", "application/json"]);
