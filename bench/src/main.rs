@@ -1,6 +1,7 @@
 //! Measures Headgate and its baselines in one run, and prints the table in `docs/performance.md`.
 
 mod callers;
+mod layer;
 mod library;
 mod postgres;
 mod redis;
@@ -18,9 +19,11 @@ const SUITES: &[(&str, Suite)] = &[
     ("large", library::speed::large_key_sets),
     ("footprint", library::footprint::measure),
     ("plans", library::plans::measure),
+    ("tower", layer::measure),
     ("http", service::http::single),
     ("http-keys", service::http::keys),
     ("http-batch", service::http::batch),
+    ("forward-auth", service::forward_auth::measure),
     ("postgres", postgres::measure),
     ("redis", redis::single),
     ("redis-cluster", redis::cluster),

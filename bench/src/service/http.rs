@@ -40,7 +40,7 @@ pub fn batch(table: &mut Table) -> Result<()> {
 }
 
 /// The target is on CPU time, since the throughput of a fast server is that of the one core that loads it.
-fn compare(
+pub(super) fn compare(
     table: &mut Table,
     what: &str,
     ours: impl Fn() -> Result<Figures>,
@@ -60,10 +60,10 @@ fn compare(
 }
 
 /// The release binary.
-struct Headgate(PathBuf);
+pub(super) struct Headgate(PathBuf);
 
 impl Headgate {
-    fn build() -> Result<Self> {
+    pub fn build() -> Result<Self> {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
         let mut cargo = Command::new("cargo");
         cargo.current_dir(&root).args(["build", "--quiet", "--release", "--bin", "headgate", "--target-dir", "target"]);
@@ -72,16 +72,22 @@ impl Headgate {
     }
 
     /// The server runs as shipped, saving its counts. Its limit admits every check, and refills too slowly for a key to
-    /// expire. With `key_options`, the load presents an API key that is made with them.
-    fn measure(&self, batch: usize, key_options: Option<&str>) -> Result<Figures> {
-        let (address, admin, directory) = (free_address()?, free_address()?, tempfile::tempdir()?);
+    /// expire.
+    pub fn serve(&self, directory: &Path, address: SocketAddr, admin: SocketAddr) -> Result<Command> {
         let mut server = pinned(Core::Server, &self.0)?;
-        server.arg("serve").current_dir(&directory).envs([
+        server.arg("serve").current_dir(directory).envs([
             ("HEADGATE_SERVER__HTTP", address.to_string().as_str()),
             ("HEADGATE_SERVER__ADMIN", admin.to_string().as_str()),
             ("HEADGATE_SERVER__LOG_LEVEL", "warn"),
             ("HEADGATE_LIMITS__REQUESTS", "rate=600/h burst=1000000"),
         ]);
+        Ok(server)
+    }
+
+    /// With `key_options`, the load presents an API key that is made with them.
+    fn measure(&self, batch: usize, key_options: Option<&str>) -> Result<Figures> {
+        let (address, admin, directory) = (free_address()?, free_address()?, tempfile::tempdir()?);
+        let mut server = self.serve(directory.path(), address, admin)?;
         let (server, mut load) = (Running::start(&mut server, address)?, self.load(address, batch)?);
         if let Some(options) = key_options {
             load.env("HEADGATE_KEY", self.create_key(admin, directory.path(), options)?);
@@ -104,8 +110,14 @@ impl Headgate {
     }
 
     fn load(&self, address: SocketAddr, batch: usize) -> Result<Command> {
+        let mut load = self.load_on(address, 64)?;
+        load.args(["--batch", &batch.to_string()]);
+        Ok(load)
+    }
+
+    pub fn load_on(&self, address: SocketAddr, connections: usize) -> Result<Command> {
         let mut load = pinned(Core::Load, &self.0)?;
-        let options = format!("--url {address} --connections 64 --keys {KEYS} --batch {batch} --duration {ROUND:?}");
+        let options = format!("--url {address} --connections {connections} --keys {KEYS} --duration {ROUND:?}");
         load.args(["bench", "--json"]).args(options.split(' '));
         Ok(load)
     }

@@ -1,6 +1,7 @@
 //! Servers under load on loopback: the server on one core, and what loads it on another.
 
 mod bare_hyper;
+pub mod forward_auth;
 pub mod http;
 mod process;
 mod throttlecrab;
@@ -12,6 +13,7 @@ pub fn run_if_child(arguments: &[String]) -> Option<Result<()>> {
     match arguments {
         [flag, address] if flag == bare_hyper::CHILD => Some(bare_hyper::serve(address)),
         [flag, address] if flag == throttlecrab::CHILD => Some(throttlecrab::load(address)),
+        [flag, address, path, rules] if flag == forward_auth::CHILD => Some(forward_auth::load(address, path, rules)),
         _ => None,
     }
 }
