@@ -99,11 +99,12 @@ fn outage(database: &mut impl Database) {
 
     database.restart();
     local.await_log("is back");
-    let answer =
-        eventually("the other server to recover", || Some(denying.check(&limit)).filter(|answer| answer.status != 503));
-    assert_eq!(
-        (answer.status, &answer.body["degraded"], &answer.body["limits"][0]["used"]),
-        (429, &Value::Null, &json!(5))
-    );
+    // It first asked for the tenant during the outage, so it is degraded until it has asked the directory again.
+    let answer = eventually("the other server to recover", || {
+        let answer = denying.check(&limit);
+        assert_ne!(answer.status, 200);
+        answer.body["degraded"].is_null().then_some(answer)
+    });
+    assert_eq!((answer.status, &answer.body["limits"][0]["used"]), (429, &json!(5)));
     assert_eq!(local.stop(Signal::TERM), Some(0));
 }

@@ -100,10 +100,7 @@ impl<V> Queries<V> {
     fn note(&mut self, failure: Option<&Cause>) {
         match failure {
             Some(cause) if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) => {
-                tracing::error!(
-                    cause = cause.to_string(),
-                    "a look-up failed; the last answer stands, or else the defaults"
-                );
+                tracing::error!(cause = cause.to_string(), "a look-up failed; the last answer stands, if there is one");
                 self.warned_at = Some(Instant::now());
             }
             // One name that always fails must not be logged anew after each that does not.

@@ -90,7 +90,8 @@ async fn a_flood_frees_no_refused_key_and_costs_nobody_their_month() {
             assert_eq!(limiter.peek(&check).await.unwrap().limits()[0].used(), 2, "{flood}");
         }
         assert_eq!(limiter.peek(&used_once).await.unwrap().limits()[0].used(), 1, "{flood}");
-        assert!(admitted(&limiter, &Check::new(one_off.key("newcomer")), 1_001).await <= 1_000, "a new key is limited");
+        // Until its second use it is one of the flood, so the eviction that it sets off may take its first.
+        assert!(admitted(&limiter, &Check::new(one_off.key("newcomer")), 2_000).await <= 1_001, "a new key is limited");
     }
 }
 
