@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::mem;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -45,20 +46,23 @@ pub fn write_quota(headers: &mut HeaderMap, check: &Check<'_>, decision: &Decisi
     QuotaHeaders::of(check, decision).into_iter().for_each(|quota| quota.write(headers));
 }
 
-/// The values of the five headers, end to end, so that they share one allocation.
-pub(crate) struct QuotaHeaders {
+/// The five headers of [`write_quota`], for a protocol that carries them in a form of its own.
+#[derive(Debug)]
+pub struct QuotaHeaders {
+    /// Their values, end to end, so that they share one allocation.
     text: Vec<u8>,
     ends: [u16; 5],
 }
 
 impl QuotaHeaders {
+    /// There are none if `check` has no limit that a client could keep to.
     #[inline]
     pub fn of(check: &Check<'_>, decision: &Decision) -> Option<Self> {
         Self::new(check.entries.iter().map(Entry::name).zip(decision.limits()))
     }
 
     /// From the name and the status of each limit.
-    pub fn new<'a>(limits: impl IntoIterator<Item = (Option<&'a str>, &'a LimitStatus)>) -> Option<Self> {
+    pub(crate) fn new<'a>(limits: impl IntoIterator<Item = (Option<&'a str>, &'a LimitStatus)>) -> Option<Self> {
         let mut quotas = Quotas::new();
         for (position, (name, status)) in limits.into_iter().enumerate() {
             let is_quota = !status.is_shadow() && !matches!(status.kind(), KindName::Size | KindName::Latency);
@@ -81,21 +85,33 @@ impl QuotaHeaders {
         Some(Self { text: text.0, ends })
     }
 
-    pub fn write(self, headers: &mut HeaderMap) {
-        let (mut text, mut start) = (Bytes::from(self.text), 0);
-        for (name, end) in [LIMIT, REMAINING, RESET, STATES, POLICIES].into_iter().zip(self.ends.map(usize::from)) {
-            let value = text.split_to(end - mem::replace(&mut start, end));
-            headers.insert(name, HeaderValue::from_maybe_shared(value).expect("names are escaped"));
+    /// Each name, with its value.
+    #[inline]
+    pub fn fields(&self) -> impl Iterator<Item = (HeaderName, &[u8])> {
+        spans(self.ends).map(|(name, span)| (name, &self.text[span]))
+    }
+
+    pub(crate) fn write(self, headers: &mut HeaderMap) {
+        let mut text = Bytes::from(self.text);
+        for (name, span) in spans(self.ends) {
+            headers.insert(name, HeaderValue::from_maybe_shared(text.split_to(span.len())).expect("names are escaped"));
         }
     }
 
     /// Whoever has set them already, a handler or an inner layer, knows of a limit that is more to the point.
     #[cfg(feature = "tower")]
-    pub fn write_unless_set(self, headers: &mut HeaderMap) {
+    pub(crate) fn write_unless_set(self, headers: &mut HeaderMap) {
         if !headers.keys().any(|name| name == LIMIT) {
             self.write(headers);
         }
     }
+}
+
+#[inline]
+fn spans(ends: [u16; 5]) -> impl Iterator<Item = (HeaderName, Range<usize>)> {
+    let mut start = 0;
+    let spans = ends.map(usize::from).map(|end| mem::replace(&mut start, end)..end);
+    [LIMIT, REMAINING, RESET, STATES, POLICIES].into_iter().zip(spans)
 }
 
 /// Sets `Retry-After` if `decision` is a refusal that waiting can cure.
