@@ -72,7 +72,7 @@ pub fn bearer_tokens(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 
 /// Any page can make a browser post to loopback, but none can keep it from sending `Origin`.
 #[inline]
-pub(super) fn refuse_web_pages(headers: &HeaderMap) -> Result<(), Problem> {
+pub fn refuse_web_pages(headers: &HeaderMap) -> Result<(), Problem> {
     if headers.contains_key(ORIGIN) {
         let message = "a request with an Origin header comes from a web page; call from your server instead";
         return Err(Problem::new(StatusCode::FORBIDDEN, message));

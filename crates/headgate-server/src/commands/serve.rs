@@ -14,7 +14,8 @@ use tracing::{info, warn};
 use crate::admin::{Admin, token};
 use crate::api::{Access, Api, ForwardAuth};
 use crate::config::{Config, Reloader, ServerSettings};
-use crate::listener::{Bounds, Connections, HTTP_1, Listener};
+use crate::grpc::{DescriptorsInForce, RateLimitService};
+use crate::listener::{Bounds, Connections, HTTP_1, HTTP_2, Listener};
 use crate::logging;
 
 /// How long requests in hand may take at a stop. Docker kills after 10 s, and the counts must be saved by then.
@@ -25,11 +26,14 @@ const RESERVED_DESCRIPTORS: u64 = 64;
 pub fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let (config, reloader) = Reloader::load(file)?;
     logging::start(config.server.log_format, config.server.log_level);
-    config.warnings.iter().for_each(|warning| warn!(warning, "a variable is ignored"));
+    config.warnings.iter().for_each(|warning| warn!(warning, "a setting is ignored"));
     super::runtime(config.server.threads)?.block_on(serve(config, reloader))
 }
 
-async fn serve(Config { file, server, catalog, rules, .. }: Config, reloader: Reloader) -> anyhow::Result<()> {
+async fn serve(
+    Config { file, server, catalog, rules, descriptors, .. }: Config,
+    reloader: Reloader,
+) -> anyhow::Result<()> {
     let mut stop =
         StopSignals { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? };
     let mut hangup = signal(SignalKind::hangup())?;
@@ -37,25 +41,35 @@ async fn serve(Config { file, server, catalog, rules, .. }: Config, reloader: Re
     let tls = server.load_tls()?;
     let http = Listener::bind("http", server.http, tls.as_ref(), HTTP_1)?;
     let admin = Listener::bind("admin", server.admin, tls.as_ref(), HTTP_1)?;
+    let grpc = server.grpc.map(|address| Listener::bind("grpc", address, tls.as_ref(), HTTP_2)).transpose()?;
+    let grpc_address = grpc.as_ref().map(|grpc| grpc.address.to_string());
     let (http_address, admin_address) = (http.address, admin.address);
     let limiter = open_limiter(&server, catalog)?;
     limiter.ready().await.context("server.store")?;
     let directory = limiter.directory().expect("the limiter was built with one");
     let (keys, admin_token) = (directory.keys(&server.keys), token::find_or_generate(&server)?);
     let forward_auth = Arc::new(ForwardAuth::new(limiter.clone(), rules)?);
-    let reloaded = forward_auth.clone();
+    let descriptors = DescriptorsInForce::new(descriptors);
+    let (reloaded, in_force) = (forward_auth.clone(), descriptors.clone());
     let reload = reloader.watch(tls.clone(), move |config| {
-        reloaded.reload(config.catalog, config.rules).expect("it was validated as it was read");
+        let set_limits = || reloaded.reload(config.catalog, config.rules).expect("it was validated as it was read");
+        in_force.replace(config.descriptors, set_limits);
     })?;
 
     let access = Access::new(http_address, server.require_key, keys.clone());
     let (connections, mut listeners) = (Connections::start(bounds(&server)?), JoinSet::new());
     let requires_key = access.requires_key;
     listeners.spawn(http.accept_http(connections.clone(), Api { limiter: limiter.clone(), access, forward_auth }));
+    if let Some(grpc) = grpc {
+        let access = Access::new(grpc.address, server.require_key, keys.clone());
+        let service = RateLimitService { limiter: limiter.clone(), access, descriptors };
+        listeners.spawn(grpc.accept_streams(connections.clone(), service));
+    }
     listeners.spawn(admin.accept_http(connections.clone(), Admin::new(limiter.clone(), directory, keys, &admin_token)));
     info!(
         http = %http_address,
         admin = %admin_address,
+        grpc = grpc_address,
         tls = tls.is_some(),
         requires_key,
         admin_token_file = token::file(&server).as_deref().map(Path::to_string_lossy).as_deref(),

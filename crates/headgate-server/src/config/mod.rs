@@ -2,6 +2,7 @@
 //!
 //! The library reads the sections that it shares with the server. Each of the others has a module here.
 
+mod descriptors;
 mod reload;
 mod server;
 
@@ -14,6 +15,7 @@ use headgate::gate::{Rules, Sight};
 
 pub use self::reload::Reloader;
 pub use self::server::{Secret, ServerSettings};
+use crate::grpc::Descriptors;
 
 const DEFAULT_FILE: &str = "headgate.toml";
 
@@ -24,6 +26,7 @@ pub struct Config {
     pub server: ServerSettings,
     pub catalog: Catalog,
     pub rules: Rules,
+    pub descriptors: Descriptors,
     /// What looks like a mistake, but may be meant for another program.
     pub warnings: Vec<String>,
 }
@@ -37,8 +40,12 @@ impl Config {
         let mut sections = root.fields()?;
         let server = ServerSettings::read(sections.table("server")?)?;
         let Shared { catalog, rules, .. } = Shared::read(&mut sections, Sight::Start)?;
-        let warnings = environment::near_misses(sections.known());
+        let descriptors = descriptors::read(sections.take("descriptors")?, &catalog)?;
+        let mut warnings = environment::near_misses(sections.known());
+        if server.grpc.is_none() && !descriptors.is_empty() {
+            warnings.push("[[descriptors]] is ignored; set grpc = \"127.0.0.1:7601\" under [server]".into());
+        }
         sections.finish()?;
-        Ok(Self { file: file.map(Path::to_owned), server, catalog, rules, warnings })
+        Ok(Self { file: file.map(Path::to_owned), server, catalog, rules, descriptors, warnings })
     }
 }

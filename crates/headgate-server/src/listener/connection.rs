@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::Connections;
@@ -19,6 +20,8 @@ pub(super) enum Phase {
     Silent,
     /// Between requests.
     Idle,
+    /// Between the requests of HTTP/2, where a byte may be only a ping and a stop has to be announced.
+    Resting,
     /// Part of a request has come.
     Receiving,
     /// The peer is waiting for the server, so no deadline applies.
@@ -37,12 +40,14 @@ pub struct Connection {
     /// The bytes of large bodies that the present request holds.
     held: AtomicU64,
     pub(super) task: OnceLock<AbortHandle>,
+    /// Notified when the server begins to stop.
+    pub(super) stop: Notify,
 }
 
 impl Connection {
     pub(super) fn new(owner: Arc<Connections>, peer: IpAddr) -> Self {
         let (phase, since) = (AtomicU8::new(Phase::Silent as u8), owner.now().into());
-        Self { owner, peer, phase, since, held: 0.into(), task: OnceLock::new() }
+        Self { owner, peer, phase, since, held: 0.into(), task: OnceLock::new(), stop: Notify::new() }
     }
 
     /// Starts the clock of a request, unless it runs already: trickling bytes win no more time.
@@ -95,9 +100,19 @@ impl Connection {
 
     #[inline]
     fn begin(&self, phase: Phase) {
-        self.since.store(self.owner.now(), Relaxed);
-        self.phase.store(phase as u8, Relaxed);
+        self.enter(phase, self.now());
         self.hold(0);
+    }
+
+    #[inline]
+    pub(super) fn enter(&self, phase: Phase, since: u64) {
+        self.since.store(since, Relaxed);
+        self.phase.store(phase as u8, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> u64 {
+        self.owner.now()
     }
 
     #[inline]

@@ -116,6 +116,7 @@ impl Connections {
     /// Closes each connection once it has no request in hand, and returns when none is left.
     pub async fn drain(&self) {
         self.draining.store(true, Relaxed);
+        self.select(|_| true).iter().for_each(|connection| connection.stop.notify_one());
         while self.count() > 0 {
             // A request that is already in the kernel gets this long to be noticed.
             sleep(PAUSE).await;
@@ -140,7 +141,8 @@ impl Connections {
     }
 
     fn is_overdue(&self, connection: &Connection) -> bool {
-        let allowed = if connection.is(Phase::Idle) { self.bounds.idle_timeout } else { self.bounds.request_timeout };
+        let is_idle = connection.is(Phase::Idle) || connection.is(Phase::Resting);
+        let allowed = if is_idle { self.bounds.idle_timeout } else { self.bounds.request_timeout };
         !connection.is(Phase::Working) && connection.waited(self.now()) > allowed
     }
 

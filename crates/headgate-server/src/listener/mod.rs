@@ -3,6 +3,7 @@
 mod connection;
 mod connections;
 mod http;
+mod multiplex;
 mod stream;
 mod tls;
 
@@ -18,6 +19,7 @@ use tracing::{debug, warn};
 pub use self::connection::Connection;
 pub use self::connections::{Bounds, Connections};
 pub use self::http::{HTTP_1, Handler, Reply};
+pub use self::multiplex::{HTTP_2, StreamHandler, StreamReply, Ticket};
 use self::stream::WatchedStream;
 pub use self::tls::{Tls, TlsFiles};
 use crate::logging::Occasionally;
@@ -49,6 +51,12 @@ impl Listener {
     pub async fn accept_http(self, connections: Arc<Connections>, handler: impl Handler) {
         let handler = Arc::new(handler);
         self.accept(connections, |stream| http::serve_http(stream, handler)).await;
+    }
+
+    /// Has `handler` answer HTTP/2, until this future is dropped.
+    pub async fn accept_streams(self, connections: Arc<Connections>, handler: impl StreamHandler) {
+        let handler = Arc::new(handler);
+        self.accept(connections, |stream| multiplex::serve_streams(stream, handler)).await;
     }
 
     /// Runs `serve` on a task of its own for each connection, until this future is dropped.

@@ -3,7 +3,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Client, Home, Response, Server, bearer, post_request, request};
+use crate::support::{Client, Envoy, Home, Response, Server, bearer, post_request, request};
 
 const CHECK: &str = r#"{"limits": [{"window": "5/h"}]}"#;
 
@@ -68,6 +68,18 @@ fn callers(server: &Server, offline: &str) -> [[String; 2]; 9] {
     ]
 }
 
+/// Sends `headers` as metadata, and gives the HTTP status that matches the outcome.
+fn grpc_status(envoy: &mut Envoy, headers: &str, method: &str, message: &Value) -> u16 {
+    let fields = headers.lines().filter_map(|line| line.split_once(": "));
+    envoy.metadata = Value::Object(fields.map(|(name, value)| (name.to_lowercase(), value.into())).collect());
+    match envoy.call(method, message.clone())["error"].as_str() {
+        None => 200,
+        Some("UNAUTHENTICATED") => 401,
+        Some("PERMISSION_DENIED") => 403,
+        Some(other) => panic!("{method} failed with {other}"),
+    }
+}
+
 #[test]
 fn every_route_answers_every_kind_of_caller() {
     let named = |entry: Value| json!({"limits": [entry]});
@@ -98,7 +110,8 @@ fn every_route_answers_every_kind_of_caller() {
     let offline = offline_key("");
     for (require_key, keyless) in [(false, 200), (true, 401)] {
         let settings = format!("server = {{ require_key = {require_key}, keys = ['{offline}'] }}");
-        let server = Server::start(&format!("{settings}\nlimits.backend = 'latency=1s'"));
+        let descriptors = "descriptors = [{ domain = 'edge', match = ['tenant'], limit = 'requests' }]";
+        let server = Server::with_grpc(&format!("{settings}\nlimits.backend = 'latency=1s'\n{descriptors}"));
         let callers = callers(&server, &offline);
         let statuses = |listener: usize, method: &str, path: &str, body: &str| {
             let address = [server.address, server.admin_address][listener];
@@ -112,6 +125,16 @@ fn every_route_answers_every_kind_of_caller() {
         for (listener, probe) in [(0, "/healthz"), (0, "/readyz"), (0, "/openapi.json"), (1, "/healthz")] {
             assert_eq!(statuses(listener, "GET", probe, ""), [200, 200, 200, 200, 200, 200, 200, 200, 403], "{probe}");
         }
+        let mut envoy = server.envoy();
+        let mut grpc_statuses = |method, message: Value| {
+            callers.each_ref().map(|[headers, _]| grpc_status(&mut envoy, headers, method, &message))
+        };
+        for (name, is_refund, tenant) in [("acme", false, 200), ("globex", false, 403), ("acme", true, 403)] {
+            let descriptor = json!({"entries": [{"key": "tenant", "value": name}], "is_negative_hits": is_refund});
+            let statuses = grpc_statuses("ShouldRateLimit", json!({"domain": "edge", "descriptors": [descriptor]}));
+            assert_eq!(statuses, [keyless, 401, 401, 401, 200, 200, tenant, 401, 403], "{descriptor}");
+        }
+        assert_eq!(grpc_statuses("Check", json!({})), [200, 200, 200, 200, 200, 200, 200, 200, 403]);
         let [_, id] = server.create_key(json!({}));
         let calls = [
             ("PUT", "/admin/tenants/acme"),

@@ -6,13 +6,13 @@
 //!   or with another status if the page shows what it prints.
 //! - An `sh` block is run if every command in it uses `curl` or `headgate` and none starts a server. Each must succeed.
 //!
-//! Each page has a server of its own, which stands in for `127.0.0.1:7600` and `:7602`. A `toml` block whose first line
+//! Each page has a server of its own, which stands in for `127.0.0.1:7600` to `:7602`. A `toml` block whose first line
 //! is `# headgate.toml` is its configuration.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Finished, Home, Server};
+use crate::support::{Finished, Home, Server, repository};
 
 struct Block {
     language: String,
@@ -26,7 +26,7 @@ struct Example {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let root = repository();
     let files = [root.join("docs"), root].into_iter().flat_map(|directory| fs::read_dir(directory).unwrap());
     files
         .map(|file| file.unwrap().path())
@@ -76,6 +76,7 @@ impl Example {
         let command = self.command.replace("127.0.0.1:7600", &address).replace("localhost:7600", &address);
         let admin_address = server.admin_address.to_string();
         let command = command.replace("127.0.0.1:7602", &admin_address);
+        let command = command.replace("127.0.0.1:7601", &server.grpc_address().unwrap().to_string());
         let mut shell = server.home.program("sh");
         shell.env("HEADGATE_ADMIN_URL", admin_address);
         let finished = Finished::of(shell.args(["-c", &format!("exec 2>&1\n{command}")]).env("HEADGATE_URL", address));
@@ -106,7 +107,7 @@ fn every_command_does_what_its_page_says() {
     let mut count = 0;
     for blocks in pages().iter().map(|page| blocks(page)) {
         let config = blocks.iter().find(|block| block.language == "toml" && block.text.starts_with("# headgate.toml"));
-        let server = Server::start(config.map_or("", |block| &block.text));
+        let server = Server::with_grpc(config.map_or("", |block| &block.text));
         count += blocks.iter().flat_map(Block::examples).map(|example| example.run(&server)).count();
     }
     assert!(count > 0);

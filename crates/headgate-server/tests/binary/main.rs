@@ -9,6 +9,7 @@ mod connections;
 mod counting;
 mod documentation;
 mod forward_auth;
+mod grpc;
 mod headers;
 mod lifecycle;
 mod manage;

@@ -1,5 +1,6 @@
 //! How commands call a running server.
 
+mod grpc;
 mod target;
 
 use std::time::Duration;
@@ -18,9 +19,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
+pub use self::grpc::GrpcClient;
 pub use self::target::{AdminTarget, Target};
+use crate::listener::HTTP_1;
 
 /// Far more than the answer to the largest batch.
 const MAX_ANSWER: usize = 64 << 20;
@@ -39,20 +43,25 @@ pub struct Server {
 impl Server {
     /// Opens a connection on which to call `path`.
     pub async fn connect(&self, path: &str) -> anyhow::Result<Client> {
-        let unreachable = || format!("cannot reach {}; is `headgate serve` running there?", self.host);
-        let socket = TcpStream::connect(&self.host).await.with_context(unreachable)?;
-        socket.set_nodelay(true)?;
-        let socket = match &self.tls {
-            None => Either::Left(socket),
-            Some((tls, name)) => {
-                let failed = || format!("no TLS with {}; to trust a private certificate, give --ca-cert", self.host);
-                Either::Right(tls.connect(name.clone(), socket).await.with_context(failed)?)
-            }
-        };
+        let socket = self.open(HTTP_1).await?;
         let (sender, connection) = http1::Builder::new().writev(false).handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
         let (host, uri) = (self.host.parse()?, format!("{}{path}", self.prefix).parse()?);
         Ok(Client { sender, host, uri, authorization: self.authorization.clone() })
+    }
+
+    async fn open(&self, protocol: &str) -> anyhow::Result<Either<TcpStream, TlsStream<TcpStream>>> {
+        let unreachable = || format!("cannot reach {}; is `headgate serve` running there?", self.host);
+        let socket = TcpStream::connect(&self.host).await.with_context(unreachable)?;
+        socket.set_nodelay(true)?;
+        Ok(match &self.tls {
+            None => Either::Left(socket),
+            Some((tls, name)) => {
+                let failed = || format!("no TLS with {}; to trust a private certificate, give --ca-cert", self.host);
+                let tls = tls.with_alpn(vec![protocol.into()]);
+                Either::Right(tls.connect(name.clone(), socket).await.with_context(failed)?)
+            }
+        })
     }
 
     /// Makes one call, and waits for the body of its answer.

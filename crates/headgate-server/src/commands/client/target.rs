@@ -63,8 +63,16 @@ impl Target {
     }
 
     pub fn server(&self, file: Option<&Path>) -> anyhow::Result<Server> {
+        self.listener(file, |server| server.http)
+    }
+
+    pub fn grpc_server(&self, file: Option<&Path>) -> anyhow::Result<Server> {
+        self.listener(file, |server| server.grpc.unwrap_or((Ipv4Addr::LOCALHOST, 7601).into()))
+    }
+
+    fn listener(&self, file: Option<&Path>, listener: fn(&ServerSettings) -> SocketAddr) -> anyhow::Result<Server> {
         let authorization = self.key()?.map(|key| bearer(key.reveal())).transpose()?;
-        Ok(Server { authorization, ..self.transport.find(self.url.as_deref(), file, |server| server.http)? })
+        Ok(Server { authorization, ..self.transport.find(self.url.as_deref(), file, listener)? })
     }
 }
 

@@ -1,4 +1,5 @@
 mod client;
+mod envoy;
 mod home;
 mod server;
 
@@ -6,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Response, bearer, post_request, request};
+pub use envoy::{Envoy, descriptor, python, repository};
 pub use home::{Finished, Home};
 pub use server::Server;
 

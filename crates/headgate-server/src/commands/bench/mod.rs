@@ -1,22 +1,21 @@
 //! `headgate bench`: each connection sends its next request as soon as the last is answered, until the time is up.
 
+mod grpc;
+mod http;
+
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
+use fastrand::Rng;
 use hdrhistogram::Histogram;
 use headgate::MAX_BATCH;
 use headgate_core::{Invalid, amount};
-use hyper::Method;
-use memchr::memmem::Finder;
 use serde::Serialize;
-use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::client::{Client, Server, Target};
+use super::client::{Server, Target};
 use crate::terminal::say;
 
 #[derive(Args)]
@@ -33,13 +32,13 @@ pub struct Bench {
     /// How many different keys to pick from, at random
     #[arg(long, value_name = "N", default_value = "10000", value_parser = key_count)]
     keys: u64,
-    /// Checks a request; more than 1 uses /v1/batch
+    /// Checks a request; more than 1 uses /v1/batch or, over gRPC, as many descriptors
     #[arg(long, value_name = "N", default_value = "1", value_parser = from_one_to(MAX_BATCH as u64))]
     batch: usize,
     /// Threads that make the load
     #[arg(long, value_name = "N", default_value = "1", value_parser = from_one_to(256))]
     threads: usize,
-    /// The limit to check
+    /// The limit to check, over HTTP
     #[arg(long, value_name = "NAME", default_value = "requests")]
     limit: String,
     /// The tenant to charge [default: the key's tenant, else `bench`]
@@ -49,6 +48,8 @@ pub struct Bench {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    grpc: grpc::Options,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -56,6 +57,8 @@ pub struct Bench {
 enum Protocol {
     #[default]
     Http,
+    /// Envoy's rate limit service
+    Grpc,
 }
 
 fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
@@ -73,25 +76,32 @@ fn run_time(text: &str) -> Result<Duration, Invalid> {
 
 impl Bench {
     pub fn run(self, file: Option<&Path>) -> anyhow::Result<()> {
-        let server = self.target.server(file)?;
         let report = match self.protocol {
-            Protocol::Http => {
-                super::runtime(self.threads)?.block_on(server.in_time(self.duration, self.load(&server)))?
-            }
+            Protocol::Http => self.measure(&self.target.server(file)?, http::callers)?,
+            Protocol::Grpc => self.measure(&self.target.grpc_server(file)?, grpc::callers)?,
         };
         let lines = if self.json { vec![serde_json::to_string(&report)?] } else { report.lines() };
         Ok(lines.iter().try_for_each(|line| say(line))?)
     }
 
-    async fn load(&self, server: &Server) -> anyhow::Result<Report> {
-        let workload = Arc::new(Workload::new(self)?);
-        let mut clients = Vec::new();
-        for _ in 0..self.connections {
-            clients.push(server.connect(if self.batch == 1 { "/v1/check" } else { "/v1/batch" }).await?);
-        }
+    fn measure<C: Caller>(
+        &self,
+        server: &Server,
+        connect: impl AsyncFn(&Self, &Server) -> anyhow::Result<Vec<C>>,
+    ) -> anyhow::Result<Report> {
+        let load = async { self.load(connect(self, server).await?).await };
+        super::runtime(self.threads)?.block_on(server.in_time(self.duration, load))
+    }
+
+    fn tenant(&self) -> anyhow::Result<String> {
+        let key = self.target.key()?;
+        Ok(self.tenant.as_deref().or_else(|| key.as_ref()?.tenant()).unwrap_or("bench").into())
+    }
+
+    async fn load(&self, callers: Vec<impl Caller>) -> anyhow::Result<Report> {
         let start = Instant::now();
         let mut callers: JoinSet<_> =
-            clients.into_iter().map(|client| call_until(start + self.duration, client, workload.clone())).collect();
+            callers.into_iter().map(|caller| call_until(start + self.duration, caller)).collect();
         let mut total = Tally::new()?;
         while let Some(tally) = callers.join_next().await {
             let tally = tally??;
@@ -103,45 +113,10 @@ impl Bench {
     }
 }
 
-/// Writes requests and counts verdicts without a JSON library, so that the server is the slower side.
-struct Workload {
-    /// A check, up to the digits of its key.
-    opening: String,
-    keys: u64,
-    batch: usize,
-    verdict: Finder<'static>,
-}
-
-impl Workload {
-    fn new(bench: &Bench) -> anyhow::Result<Self> {
-        let key = bench.target.key()?;
-        let tenant = bench.tenant.as_deref().or_else(|| key.as_ref()?.tenant()).unwrap_or("bench");
-        let (tenant, limit) = (json!(tenant), json!(bench.limit));
-        let opening = format!(r#"{{"tenant":{tenant},"limits":[{{"name":{limit},"key":"user:"#);
-        // A named limit's entry begins with its name, so only a whole decision begins like this.
-        Ok(Self { opening, keys: bench.keys, batch: bench.batch, verdict: Finder::new(r#"{"allowed":"#) })
-    }
-
-    fn request(&self, random: &mut fastrand::Rng) -> Vec<u8> {
-        let (before, after) = if self.batch == 1 { ("", "") } else { (r#"{"checks":["#, "]}") };
-        let mut body = String::with_capacity((self.opening.len() + 32) * self.batch);
-        for position in 0..self.batch {
-            let separator = if position == 0 { before } else { "," };
-            body.extend([separator, &self.opening, itoa::Buffer::new().format(random.u64(..self.keys)), r#""}]}"#]);
-        }
-        (body + after).into()
-    }
-
-    fn count(&self, answer: &[u8], tally: &mut Tally) -> anyhow::Result<()> {
-        let mut verdicts = 0;
-        for start in self.verdict.find_iter(answer) {
-            let is_allowed = answer[start + self.verdict.needle().len()..].starts_with(b"true");
-            *if is_allowed { &mut tally.allowed } else { &mut tally.refused } += 1;
-            verdicts += 1;
-        }
-        ensure!(verdicts == self.batch, "the answer holds {verdicts} decisions for {} checks", self.batch);
-        Ok(())
-    }
+/// One request at a time, in some protocol.
+trait Caller: Send + 'static {
+    /// Makes a request with keys from `random`, and counts its verdicts.
+    fn call(&mut self, random: &mut Rng, tally: &mut Tally) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
 
 struct Tally {
@@ -157,15 +132,13 @@ impl Tally {
     }
 }
 
-async fn call_until(end: Instant, mut client: Client, workload: Arc<Workload>) -> anyhow::Result<Tally> {
-    let (mut tally, mut random) = (Tally::new()?, fastrand::Rng::new());
+async fn call_until(end: Instant, mut caller: impl Caller) -> anyhow::Result<Tally> {
+    let (mut tally, mut random) = (Tally::new()?, Rng::new());
     loop {
-        let request = workload.request(&mut random);
         let sent = Instant::now();
-        let answer = client.send(Method::POST, request).await?;
+        caller.call(&mut random, &mut tally).await?;
         let answered = Instant::now();
         tally.latencies.record((answered - sent).as_micros() as u64)?;
-        workload.count(&answer, &mut tally)?;
         if answered >= end {
             return Ok(tally);
         }

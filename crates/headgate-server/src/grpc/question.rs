@@ -1,0 +1,92 @@
+//! From Envoy's request to one check.
+
+use std::iter;
+
+use headgate::{Check, Credential, Entry, Invalid, Limit};
+use headgate_core::{MAX_COUNT, validate_name};
+use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
+
+use super::descriptors::{Descriptors, TENANT_ENTRY, joined};
+use super::request::{Descriptor, Pair, RateLimitRequest};
+
+/// A check with one entry for each descriptor, and what each is to do with its cost.
+pub struct Question<'a> {
+    pub check: Check<'a>,
+    pub intents: SmallVec<[Intent; 8]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// It matches nothing, and has an unlimited entry.
+    Unmatched,
+    Charge,
+    /// Charges even if the request is refused, into debt.
+    ChargeRegardless,
+    /// Refuses if nothing is left, and charges nothing.
+    Look,
+    Refund,
+}
+
+impl<'a> Question<'a> {
+    pub fn new(
+        request: &'a RateLimitRequest<'_>,
+        descriptors: &'a Descriptors,
+        credential: &'a Credential,
+    ) -> Result<Self, Invalid> {
+        let tenant = tenant_of(request)?.unwrap_or(credential.default_tenant());
+        let mut question = Self { check: Check::default().tenant(tenant), intents: SmallVec::new() };
+        let is_confined = credential.key().is_some_and(|key| key.tenant.is_some());
+        let domain = descriptors.domain(request.domain);
+        for descriptor in &request.descriptors {
+            let target = domain.and_then(|domain| domain.find(&descriptor.entries));
+            let overridden = domain.and(descriptor.limit.as_deref()).copied().map(Entry::inline);
+            let Some(entry) = overridden.or_else(|| target.map(|target| Entry::named(&*target.limit))) else {
+                question.check.entries.push(Entry::inline(Limit::UNLIMITED));
+                question.intents.push(Intent::Unmatched);
+                continue;
+            };
+            let hits = descriptor.hits_addend.unwrap_or(request.hits_addend.max(1)).min(MAX_COUNT);
+            let mut entry = entry.key(key_of(request.domain, descriptor)).cost(hits);
+            // Otherwise a client would get a fresh count for its address with every tenant that it names.
+            entry.across_tenants = !is_confined && !descriptor.entries.iter().any(names_tenant);
+            question.check.entries.push(entry);
+            question.intents.push(match target {
+                _ if descriptor.is_negative_hits => Intent::Refund,
+                _ if hits == 0 => Intent::Look,
+                Some(target) if target.charge_refused => Intent::ChargeRegardless,
+                _ => Intent::Charge,
+            });
+        }
+        Ok(question)
+    }
+}
+
+fn names_tenant(entry: &Pair<'_>) -> bool {
+    entry.key == TENANT_ENTRY.as_bytes()
+}
+
+/// A value that no tenant could have counts as none. An error would let whoever sends such a header through.
+fn tenant_of<'a>(request: &RateLimitRequest<'a>) -> Result<Option<&'a str>, Invalid> {
+    let entries = request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
+    let mut names = entries.filter(|entry| names_tenant(entry)).map(|entry| entry.value);
+    let Some(first) = names.next() else { return Ok(None) };
+    if names.any(|other| other != first) {
+        return Err(
+            Invalid::new("name different tenants; take every tenant entry from the same source").within("descriptors")
+        );
+    }
+    Ok(str::from_utf8(first).ok().filter(|name| validate_name(name, TENANT_ENTRY).is_ok()))
+}
+
+/// Values come from headers, and may be secrets. The domain and the entries' keys go in too, so that a user called
+/// `203.0.113.9` does not spend that address's count.
+fn key_of(domain: &[u8], descriptor: &Descriptor<'_>) -> Vec<u8> {
+    let mut entries = descriptor.entries.iter().filter(|entry| !names_tenant(entry)).peekable();
+    if entries.peek().is_none() && !descriptor.entries.is_empty() {
+        // The tenant as a whole, as on every other interface.
+        return Vec::new();
+    }
+    let parts = iter::once(domain).chain(entries.flat_map(|entry| [entry.key, entry.value]));
+    Sha256::digest(joined(parts)).to_vec()
+}

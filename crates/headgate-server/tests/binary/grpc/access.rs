@@ -1,0 +1,53 @@
+use serde_json::json;
+
+use super::{CONFIG, assert_error, start, summary, with};
+use crate::support::Server;
+
+#[test]
+fn a_key_is_required_off_loopback_and_is_read_from_either_field() {
+    let server = Server::start_with(CONFIG, &[("HEADGATE_SERVER__GRPC", "0.0.0.0:0")]);
+    let (mut envoy, [key, id]) = (server.envoy(), server.create_key(json!({})));
+    assert_error(&envoy.ask("user=u"), "UNAUTHENTICATED", "requires a key");
+    envoy.metadata = json!({ "authorization": format!("Bearer {key}") });
+    assert_eq!(summary(&envoy.ask("user=u")), "OK: OK 4");
+    envoy.metadata = json!({ "headgate-key": key });
+    assert_eq!(summary(&envoy.ask("user=u")), "OK: OK 3");
+    server.admin("DELETE", &format!("/admin/keys/{id}"), "");
+    assert_error(&envoy.ask("user=u"), "UNAUTHENTICATED", "revoked");
+}
+
+#[test]
+fn a_tenants_key_speaks_only_for_it_and_cannot_refund_a_named_limit() {
+    let (server, mut envoy) = start(CONFIG);
+    let [key, _] = server.create_key(json!({"tenant": "acme"}));
+    envoy.metadata = json!({ "headgate-key": key });
+    assert_eq!(summary(&envoy.ask("user=u")), "OK: OK 49");
+    assert_error(&envoy.ask("tenant=globex"), "PERMISSION_DENIED", "speaks only for");
+    let refund = with("user=u", json!({"is_negative_hits": true}));
+    assert_error(&envoy.send(&[with("tenant=acme", json!({})), refund]), "PERMISSION_DENIED", "only check and peek");
+    let overridden = with("tenant=acme", json!({"limit": {"requests_per_unit": 1, "unit": "DAY"}}));
+    assert_eq!(summary(&envoy.send(std::slice::from_ref(&overridden))), "OK: OK 0");
+    let mut taken_back = overridden.clone();
+    taken_back["is_negative_hits"] = true.into();
+    assert_eq!(summary(&envoy.send(&[taken_back, overridden.clone()])), "OVER_LIMIT: OK 4294967295, OVER_LIMIT 0");
+
+    envoy.metadata = json!({});
+    assert_eq!(summary(&envoy.ask("tenant=acme user=u, user=u, tenant=acme")), "OK: OK 48, OK 4, OK 49");
+    assert_eq!(summary(&envoy.send(&[overridden])), "OK: OK 0");
+}
+
+#[test]
+fn it_is_served_over_tls_alone_when_there_is_a_certificate() {
+    let (issued, files) =
+        (rcgen::generate_simple_self_signed(["localhost".into()]).unwrap(), tempfile::tempdir().unwrap());
+    let [cert, key] = ["cert.pem", "key.pem"].map(|name| files.path().join(name));
+    std::fs::write(&cert, issued.cert.pem()).unwrap();
+    std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
+    let (server, mut plain) = start(&format!("{CONFIG}server = {{ tls_cert = {cert:?}, tls_key = {key:?} }}"));
+    assert_eq!(plain.ask("user=u")["error"], "UNAVAILABLE");
+    assert_eq!(summary(&server.envoy_trusting(&cert).ask("user=u")), "OK: OK 4");
+    let url = format!("https://{} --ca-cert {}", server.grpc_address().unwrap(), cert.display());
+    let bench =
+        server.home.run(&format!("bench --protocol grpc --domain edge --duration 1ms --connections 1 --url {url}"));
+    assert_eq!(bench.code, 0, "{bench:?}");
+}
