@@ -24,6 +24,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("http-keys", service::http::keys),
     ("http-batch", service::http::batch),
     ("forward-auth", service::forward_auth::measure),
+    ("grpc", service::grpc::measure),
     ("postgres", postgres::measure),
     ("redis", redis::single),
     ("redis-cluster", redis::cluster),

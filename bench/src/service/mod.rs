@@ -1,10 +1,13 @@
 //! Servers under load on loopback: the server on one core, and what loads it on another.
 
 mod bare_hyper;
+mod bare_tonic;
 pub mod forward_auth;
+pub mod grpc;
 pub mod http;
 mod process;
 mod throttlecrab;
+mod throttlecrab_grpc;
 
 use anyhow::Result;
 
@@ -14,6 +17,10 @@ pub fn run_if_child(arguments: &[String]) -> Option<Result<()>> {
         [flag, address] if flag == bare_hyper::CHILD => Some(bare_hyper::serve(address)),
         [flag, address] if flag == throttlecrab::CHILD => Some(throttlecrab::load(address)),
         [flag, address, path, rules] if flag == forward_auth::CHILD => Some(forward_auth::load(address, path, rules)),
+        [flag, address] if flag == bare_tonic::CHILD => Some(bare_tonic::serve(address)),
+        [flag, address, connections, streams] if flag == throttlecrab_grpc::CHILD => {
+            Some(throttlecrab_grpc::load(address, connections, streams))
+        }
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! `throttlecrab-server` at its best: its Redis protocol, deeply pipelined.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -32,12 +32,17 @@ pub fn program() -> Result<PathBuf> {
     Ok(installed)
 }
 
+/// The server, speaking only `protocol`.
+pub fn server(program: &Path, protocol: &str, address: SocketAddr) -> Result<Command> {
+    let mut server = pinned(Core::Server, program)?;
+    let options = format!("--{protocol} --{protocol}-host {} --{protocol}-port {}", address.ip(), address.port());
+    server.args(options.split(' ')).args(["--log-level", "error"]);
+    Ok(server)
+}
+
 pub fn measure(program: &Path) -> Result<Figures> {
     let address = free_address()?;
-    let mut server = pinned(Core::Server, program)?;
-    server.args(["--redis", "--redis-host", "127.0.0.1", "--redis-port", &address.port().to_string()]);
-    server.args(["--log-level", "error"]);
-    Running::start(&mut server, address)?
+    Running::start(&mut server(program, "redis", address)?, address)?
         .measure(pinned(Core::Load, env::current_exe()?)?.args([CHILD, &address.to_string()]))
 }
 
@@ -45,9 +50,14 @@ pub fn load(address: &str) -> Result<()> {
     let sockets = (0..CONNECTIONS).map(|_| TcpStream::connect(address)).collect::<Result<Vec<_>, _>>()?;
     let start = Instant::now();
     let callers: Vec<_> = sockets.into_iter().map(|socket| thread::spawn(move || call(socket, start))).collect();
+    report(callers.into_iter().map(|caller| caller.join().expect("a caller panicked")), start)
+}
+
+/// Prints the sum of what the callers made and had admitted.
+pub fn report(tallies: impl IntoIterator<Item = Result<(usize, usize)>>, start: Instant) -> Result<()> {
     let (mut checks, mut allowed) = (0, 0);
-    for caller in callers {
-        let tally = caller.join().expect("a caller panicked")?;
+    for tally in tallies {
+        let tally = tally?;
         (checks, allowed) = (checks + tally.0, allowed + tally.1);
     }
     println!(
