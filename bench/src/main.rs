@@ -25,6 +25,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("http-batch", service::http::batch),
     ("forward-auth", service::forward_auth::measure),
     ("grpc", service::grpc::measure),
+    ("udp", service::udp::measure),
     ("postgres", postgres::measure),
     ("redis", redis::single),
     ("redis-cluster", redis::cluster),

@@ -35,7 +35,8 @@ pub fn keys(table: &mut Table) -> Result<()> {
 
 pub fn batch(table: &mut Table) -> Result<()> {
     let (headgate, throttlecrab) = (Headgate::build()?, throttlecrab::program()?);
-    let baseline = ("throttlecrab-server, pipelined RESP", || throttlecrab::measure(&throttlecrab));
+    let baseline =
+        ("throttlecrab-server, pipelined RESP", || throttlecrab::measure(&throttlecrab, throttlecrab::PIPELINED));
     compare(table, "HTTP, `/v1/batch` of 100", || headgate.measure(100, None), baseline, 10.0)
 }
 

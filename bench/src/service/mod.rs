@@ -8,6 +8,7 @@ pub mod http;
 mod process;
 mod throttlecrab;
 mod throttlecrab_grpc;
+pub mod udp;
 
 use anyhow::Result;
 
@@ -15,8 +16,10 @@ use anyhow::Result;
 pub fn run_if_child(arguments: &[String]) -> Option<Result<()>> {
     match arguments {
         [flag, address] if flag == bare_hyper::CHILD => Some(bare_hyper::serve(address)),
-        [flag, address] if flag == throttlecrab::CHILD => Some(throttlecrab::load(address)),
         [flag, address, path, rules] if flag == forward_auth::CHILD => Some(forward_auth::load(address, path, rules)),
+        [flag, address, connections, pipeline] if flag == throttlecrab::CHILD => {
+            Some(throttlecrab::load(address, connections, pipeline))
+        }
         [flag, address] if flag == bare_tonic::CHILD => Some(bare_tonic::serve(address)),
         [flag, address, connections, streams] if flag == throttlecrab_grpc::CHILD => {
             Some(throttlecrab_grpc::load(address, connections, streams))

@@ -1,4 +1,4 @@
-//! `throttlecrab-server` at its best: its Redis protocol, deeply pipelined.
+//! `throttlecrab-server` over its Redis protocol, which is its fastest.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -14,9 +14,15 @@ use super::process::{Core, Figures, KEYS, ROUND, Running, free_address, pinned};
 pub const CHILD: &str = "--resp-load";
 const PROGRAM: &str = "throttlecrab-server";
 const VERSION: &str = "0.4.40";
-/// It leaves Nagle's algorithm on, so each pipeline ends in a pause, and it takes this many to keep it busy.
-const CONNECTIONS: usize = 256;
-const PIPELINE: usize = 100;
+/// Its best. It leaves Nagle's algorithm on, so each pipeline ends in a pause, and it takes this many to keep it busy.
+pub const PIPELINED: Shape = Shape { connections: 256, pipeline: 100 };
+pub const UNPIPELINED: Shape = Shape { connections: 64, pipeline: 1 };
+
+pub struct Shape {
+    connections: usize,
+    /// Commands that a connection sends at once.
+    pipeline: usize,
+}
 
 /// The copy on `PATH`, or else one installed under `target`.
 pub fn program() -> Result<PathBuf> {
@@ -40,16 +46,24 @@ pub fn server(program: &Path, protocol: &str, address: SocketAddr) -> Result<Com
     Ok(server)
 }
 
-pub fn measure(program: &Path) -> Result<Figures> {
+pub fn measure(program: &Path, Shape { connections, pipeline }: Shape) -> Result<Figures> {
     let address = free_address()?;
-    Running::start(&mut server(program, "redis", address)?, address)?
-        .measure(pinned(Core::Load, env::current_exe()?)?.args([CHILD, &address.to_string()]))
+    Running::start(&mut server(program, "redis", address)?, address)?.measure(
+        pinned(Core::Load, env::current_exe()?)?.args([
+            CHILD,
+            &address.to_string(),
+            &connections.to_string(),
+            &pipeline.to_string(),
+        ]),
+    )
 }
 
-pub fn load(address: &str) -> Result<()> {
-    let sockets = (0..CONNECTIONS).map(|_| TcpStream::connect(address)).collect::<Result<Vec<_>, _>>()?;
+pub fn load(address: &str, connections: &str, pipeline: &str) -> Result<()> {
+    let (connections, pipeline): (usize, usize) = (connections.parse()?, pipeline.parse()?);
+    let sockets = (0..connections).map(|_| TcpStream::connect(address)).collect::<Result<Vec<_>, _>>()?;
     let start = Instant::now();
-    let callers: Vec<_> = sockets.into_iter().map(|socket| thread::spawn(move || call(socket, start))).collect();
+    let callers: Vec<_> =
+        sockets.into_iter().map(|socket| thread::spawn(move || call(socket, pipeline, start))).collect();
     report(callers.into_iter().map(|caller| caller.join().expect("a caller panicked")), start)
 }
 
@@ -68,23 +82,23 @@ pub fn report(tallies: impl IntoIterator<Item = Result<(usize, usize)>>, start: 
 }
 
 /// The checks made, and those that were admitted.
-fn call(socket: TcpStream, start: Instant) -> Result<(usize, usize)> {
+fn call(socket: TcpStream, pipeline: usize, start: Instant) -> Result<(usize, usize)> {
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(ROUND))?;
     let mut replies = BufReader::new(&socket).lines();
     let (mut checks, mut allowed) = (0, 0);
     while start.elapsed() < ROUND {
         let mut commands = Vec::new();
-        for key in (0..PIPELINE).map(|_| format!("user:{}", fastrand::u64(..KEYS))) {
+        for key in (0..pipeline).map(|_| format!("user:{}", fastrand::u64(..KEYS))) {
             let limit = "$7\r\n1000000\r\n$3\r\n600\r\n$4\r\n3600\r\n";
             write!(commands, "*5\r\n$8\r\nTHROTTLE\r\n${}\r\n{key}\r\n{limit}", key.len())?;
         }
         (&socket).write_all(&commands)?;
         // A reply is a line that opens an array, and five integers of which the first is the verdict.
-        for (position, line) in replies.by_ref().take(6 * PIPELINE).enumerate() {
+        for (position, line) in replies.by_ref().take(6 * pipeline).enumerate() {
             allowed += usize::from(line? == ":1" && position % 6 == 1);
         }
-        checks += PIPELINE;
+        checks += pipeline;
     }
     Ok((checks, allowed))
 }

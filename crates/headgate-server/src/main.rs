@@ -1,6 +1,6 @@
 //! The `headgate` binary: the server, and the commands that talk to it.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod admin;
 mod api;
@@ -10,6 +10,7 @@ mod grpc;
 mod listener;
 mod logging;
 mod terminal;
+mod udp;
 
 use std::process::ExitCode;
 

@@ -85,14 +85,30 @@ impl Store {
         groups: impl Iterator<Item = &'a Group> + Clone,
         mut answer: impl FnMut(Answer),
     ) -> Result<(), StoreError> {
+        let mut failure = None;
+        let until_failure = |result| match result {
+            _ if failure.is_some() => {}
+            Ok(applied) => answer(applied),
+            Err(error) => failure = Some(error),
+        };
+        self.apply_each(groups, until_failure).await;
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// The same, but a group that fails is handed over as that, and so are the answers after it.
+    #[inline]
+    pub async fn apply_each<'a>(
+        &self,
+        groups: impl Iterator<Item = &'a Group> + Clone,
+        mut answer: impl FnMut(Result<Answer, StoreError>),
+    ) {
         match self {
-            Self::Memory(memory) => memory.apply_all(groups, |outcome| answer(outcome.into())),
+            Self::Memory(memory) => memory.apply_all(groups, |outcome| answer(Ok(outcome.into()))),
             Self::Shared(shared) => {
                 let groups: Vec<_> = groups.collect();
-                Box::pin(shared.apply_all(&groups)).await?.into_iter().for_each(answer);
+                Box::pin(shared.apply_each(&groups)).await.into_iter().for_each(answer);
             }
         }
-        Ok(())
     }
 
     /// Succeeds once the store answers.

@@ -3,12 +3,14 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 mod certificates;
+mod dnsmasq;
 mod postgres;
 mod process;
 mod redis;
 mod shared;
 
 pub use certificates::Certificates;
+pub use dnsmasq::Dnsmasq;
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, free_port, wait_until};
 pub use shared::Shared;

@@ -39,22 +39,25 @@ mod limiter;
 mod limits;
 mod lockout;
 mod lookup;
+mod mixed;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod tenants;
 #[cfg(feature = "tower")]
 pub mod tower;
+#[cfg(feature = "udp")]
+pub mod udp;
 mod verdict;
 mod wait;
 
 pub use builder::Builder;
 pub use error::Error;
 pub use handle::Handle;
-#[cfg(feature = "directory")]
-pub use headgate_core::{ApiKey, KeyId, Operation, Overstep, Quota, Quotas, Verifier};
+#[cfg(any(feature = "directory", feature = "udp"))]
+pub use headgate_core::{ApiKey, KeyId, Overstep, Quota, Quotas, Verifier};
 pub use headgate_core::{
     Check, DEFAULT_TENANT, Decision, Entry, EntryKey, Invalid, KindName, Limit, LimitRef, LimitStatus, MAX_BATCH,
-    MAX_COUNT, MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace, OnStoreError, Reason,
+    MAX_COUNT, MAX_ENTRIES, MAX_KEY_BYTES, MAX_NAME_BYTES, Namespace, OnStoreError, Operation, Reason,
 };
 pub use headgate_store::{Clock, MemoryStats, StoreError};
 pub use hold::Hold;
@@ -74,4 +77,5 @@ pub use verdict::Verdict;
 #[doc = include_str!("../../../docs/library.md")]
 #[doc = include_str!("../../../docs/tenants.md")]
 #[cfg_attr(all(feature = "axum", feature = "config"), doc = include_str!("../../../docs/tower.md"))]
+#[cfg_attr(feature = "udp", doc = include_str!("../../../docs/udp.md"))]
 struct Manual;

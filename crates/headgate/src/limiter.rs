@@ -186,6 +186,11 @@ impl Limiter {
         self.0.changes.announce(true);
     }
 
+    /// Whether the counts are in a database, which other processes may use too.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0.store, Store::Shared(_))
+    }
+
     /// How much this process's memory holds.
     pub fn memory_stats(&self) -> MemoryStats {
         self.0.store.memory().stats()
@@ -246,7 +251,7 @@ impl Inner {
     }
 }
 
-fn group_of(translation: &Translation) -> &Group {
+pub(crate) fn group_of(translation: &Translation) -> &Group {
     &translation.group
 }
 

@@ -8,7 +8,7 @@ pub fn release_for(check: &Check<'_>, decision: &Decision) -> Option<Check<'stat
 }
 
 /// The release of the slots under generated members, which some member may hold whatever `decision` says.
-pub(super) fn release_generated(check: &Check<'_>, decision: &Decision) -> Option<Check<'static>> {
+pub fn release_generated(check: &Check<'_>, decision: &Decision) -> Option<Check<'static>> {
     release_where(check, decision, |entry| entry.member.is_none())
 }
 

@@ -21,7 +21,7 @@ use hyper::{Request, StatusCode};
 pub use self::access::{Access, bearer_tokens, presented_key, refuse_web_pages};
 pub use self::auth::ForwardAuth;
 pub use self::body::read as read_body;
-pub use self::problem::Problem;
+pub use self::problem::{Problem, store_failed};
 use self::route::Route;
 use crate::listener::{Connection, Handler, Reply};
 

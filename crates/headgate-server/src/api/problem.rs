@@ -85,14 +85,18 @@ impl From<Denied> for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        static FAILURES: Occasionally = Occasionally::new();
         if let Error::Invalid(invalid) = error {
             return invalid.into();
         }
-        // The cause may name hosts and paths, which are for the operator.
-        if FAILURES.is_due() {
-            error!(error = error.to_string(), "the store failed");
-        }
-        Self::unavailable("the store is unavailable")
+        Self::unavailable(store_failed(&error))
     }
+}
+
+/// Logs the cause, which may name hosts and paths and so is for the operator, and gives what to tell the caller.
+pub fn store_failed(error: &Error) -> &'static str {
+    static FAILURES: Occasionally = Occasionally::new();
+    if FAILURES.is_due() {
+        error!(error = error.to_string(), "the store failed");
+    }
+    "the store is unavailable"
 }

@@ -17,6 +17,7 @@ use crate::config::{Config, Reloader, ServerSettings};
 use crate::grpc::{DescriptorsInForce, RateLimitService};
 use crate::listener::{Bounds, Connections, HTTP_1, HTTP_2, Listener};
 use crate::logging;
+use crate::udp::UdpListener;
 
 /// How long requests in hand may take at a stop. Docker kills after 10 s, and the counts must be saved by then.
 const GRACE: Duration = Duration::from_secs(5);
@@ -57,6 +58,7 @@ async fn serve(
     })?;
 
     let access = Access::new(http_address, server.require_key, keys.clone());
+    let udp = server.udp.map(|address| UdpListener::start(address, &server, &limiter, &keys)).transpose()?;
     let (connections, mut listeners) = (Connections::start(bounds(&server)?), JoinSet::new());
     let requires_key = access.requires_key;
     listeners.spawn(http.accept_http(connections.clone(), Api { limiter: limiter.clone(), access, forward_auth }));
@@ -71,6 +73,7 @@ async fn serve(
         admin = %admin_address,
         grpc = grpc_address,
         tls = tls.is_some(),
+        udp = udp.as_ref().map(|udp| udp.address.to_string()),
         requires_key,
         admin_token_file = token::file(&server).as_deref().map(Path::to_string_lossy).as_deref(),
         config = file.as_deref().map(Path::to_string_lossy).as_deref(),
@@ -89,8 +92,13 @@ async fn serve(
 
     listeners.shutdown().await;
     info!("stopping");
+    let stop_udp = async {
+        if let Some(udp) = udp {
+            udp.stop().await;
+        }
+    };
     tokio::select! {
-        () = connections.drain() => {}
+        _ = async { tokio::join!(connections.drain(), stop_udp) } => {}
         () = sleep(GRACE) => warn!("closing connections whose requests are unfinished"),
         () = stop.next() => {}
     }

@@ -59,6 +59,7 @@ server_settings! {
     http: SocketAddr = (Ipv4Addr::LOCALHOST, 7600).into(), address;
     admin: SocketAddr = (Ipv4Addr::LOCALHOST, 7602).into(), address;
     grpc: Option<SocketAddr> = None, |text| address(text).map(Some);
+    udp: Option<SocketAddr> = None, |text| address(text).map(Some);
     store: Secret = Secret("memory".into()), store;
     store_timeout: Duration = Duration::from_secs(1), |text| span_up_to(text, MINUTE);
     on_store_error: OnStoreError = OnStoreError::Local, str::parse;

@@ -22,3 +22,4 @@ mod replicas;
 mod support;
 mod tenants;
 mod tls;
+mod udp;

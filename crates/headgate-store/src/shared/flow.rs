@@ -27,7 +27,7 @@ impl Shared {
         self.finish(group, begun, self.batcher.submit_one(request)).await
     }
 
-    pub(super) async fn apply_all(&self, mut groups: &[&Group]) -> Result<Vec<Answer>, StoreError> {
+    pub(super) async fn apply_each(&self, mut groups: &[&Group]) -> Vec<Result<Answer, StoreError>> {
         let mut answers = Vec::with_capacity(groups.len());
         while !groups.is_empty() {
             let chunk;
@@ -35,7 +35,7 @@ impl Shared {
             let (mut started, mut requests, mut tickets) = (Vec::new(), Vec::new(), VecDeque::new());
             for group in chunk {
                 started.push(match self.answer_at_once(group) {
-                    Some(answer) => Err(answer?),
+                    Some(answer) => Err(answer),
                     None => {
                         let (begun, request) = self.begin(group).await;
                         requests.push(request);
@@ -46,12 +46,12 @@ impl Shared {
             self.batcher.submit(requests, |ticket| tickets.push_back(ticket));
             for (group, start) in chunk.iter().zip(started) {
                 answers.push(match start {
-                    Ok(begun) => self.finish(group, begun, tickets.pop_front().expect("each has a ticket")).await?,
+                    Ok(begun) => self.finish(group, begun, tickets.pop_front().expect("each has a ticket")).await,
                     Err(answer) => answer,
                 });
             }
         }
-        Ok(answers)
+        answers
     }
 
     /// The answer, if the database has no part in it or is out of reach.

@@ -98,8 +98,8 @@ impl SharedStore {
         self.shared.apply(group).await
     }
 
-    pub(crate) async fn apply_all(&self, groups: &[&Group]) -> Result<Vec<Answer>, StoreError> {
-        self.shared.apply_all(groups).await
+    pub(crate) async fn apply_each(&self, groups: &[&Group]) -> Vec<Result<Answer, StoreError>> {
+        self.shared.apply_each(groups).await
     }
 
     pub(crate) async fn ready(&self) -> Result<(), StoreError> {

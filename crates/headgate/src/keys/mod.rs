@@ -101,8 +101,9 @@ impl Keys {
         self.offline.contains_key(&id)
     }
 
+    /// What [`find`](Self::find) would say, unless it would have to ask the directory.
     #[inline]
-    fn remembered(&self, id: KeyId) -> Option<Result<Credential, Denied>> {
+    pub fn remembered(&self, id: KeyId) -> Option<Result<Credential, Denied>> {
         if let Some(record) = self.offline.get(&id) {
             return Some(Ok(Credential(Some(record.clone()))));
         }

@@ -44,9 +44,9 @@ impl Inner {
 
     #[inline]
     pub async fn translate(&self, operation: Operation, check: &Check<'_>) -> Result<Translation, Error> {
-        let translate = |context: &Context<'_>| match operation {
-            _ if context.is_uncertain && !operation.reads() => Err(StoreError::Busy.into()),
-            _ => Ok(context.translator.translate(operation, check, context)?),
+        let translate = |context: &Context<'_>| {
+            context.allow(operation)?;
+            Ok(context.translator.translate(operation, check, context)?)
         };
         self.with_context(&check.tenant, translate).await?
     }
@@ -122,6 +122,12 @@ impl<'a> Context<'a> {
             Self { inner, translator, index, records, base: &index.catalog.limits, is_uncertain, is_answered };
         context.base = context.plan().and_then(|plan| index.plans.get(plan)).unwrap_or(context.base);
         context
+    }
+
+    /// Nothing is changed for a tenant whose limits are uncertain. A check has a refusal to say so with.
+    #[inline]
+    pub fn allow(&self, operation: Operation) -> Result<(), Error> {
+        if self.is_uncertain && !operation.reads() { Err(StoreError::Busy.into()) } else { Ok(()) }
     }
 
     /// The first value that the tenant's records have for a field.

@@ -2,6 +2,7 @@
 
 mod grpc;
 mod http;
+mod udp;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -32,13 +33,13 @@ pub struct Bench {
     /// How many different keys to pick from, at random
     #[arg(long, value_name = "N", default_value = "10000", value_parser = key_count)]
     keys: u64,
-    /// Checks a request; more than 1 uses /v1/batch or, over gRPC, as many descriptors
+    /// Checks a request; more than 1 uses /v1/batch, as many gRPC descriptors, or shared datagrams
     #[arg(long, value_name = "N", default_value = "1", value_parser = from_one_to(MAX_BATCH as u64))]
     batch: usize,
     /// Threads that make the load
     #[arg(long, value_name = "N", default_value = "1", value_parser = from_one_to(256))]
     threads: usize,
-    /// The limit to check, over HTTP
+    /// The limit to check, over HTTP and UDP
     #[arg(long, value_name = "NAME", default_value = "requests")]
     limit: String,
     /// The tenant to charge [default: the key's tenant, else `bench`]
@@ -50,6 +51,8 @@ pub struct Bench {
     #[command(flatten)]
     grpc: grpc::Options,
     #[command(flatten)]
+    udp: udp::Options,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -59,6 +62,7 @@ enum Protocol {
     Http,
     /// Envoy's rate limit service
     Grpc,
+    Udp,
 }
 
 fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
@@ -79,6 +83,7 @@ impl Bench {
         let report = match self.protocol {
             Protocol::Http => self.measure(&self.target.server(file)?, http::callers)?,
             Protocol::Grpc => self.measure(&self.target.grpc_server(file)?, grpc::callers)?,
+            Protocol::Udp => self.measure(&self.target.udp_server(file)?, udp::callers)?,
         };
         let lines = if self.json { vec![serde_json::to_string(&report)?] } else { report.lines() };
         Ok(lines.iter().try_for_each(|line| say(line))?)

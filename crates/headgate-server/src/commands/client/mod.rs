@@ -64,6 +64,14 @@ impl Server {
         })
     }
 
+    /// All that the server's name stands for.
+    pub async fn addresses(&self) -> anyhow::Result<Vec<std::net::SocketAddr>> {
+        Ok(tokio::net::lookup_host(&self.host)
+            .await
+            .with_context(|| format!("cannot resolve {}", self.host))?
+            .collect())
+    }
+
     /// Makes one call, and waits for the body of its answer.
     pub fn call(&self, method: Method, path: &str, body: Option<&Value>) -> anyhow::Result<Bytes> {
         let body = body.map(Value::to_string).unwrap_or_default();

@@ -70,6 +70,10 @@ impl Target {
         self.listener(file, |server| server.grpc.unwrap_or((Ipv4Addr::LOCALHOST, 7601).into()))
     }
 
+    pub fn udp_server(&self, file: Option<&Path>) -> anyhow::Result<Server> {
+        self.listener(file, |server| server.udp.unwrap_or(server.http))
+    }
+
     fn listener(&self, file: Option<&Path>, listener: fn(&ServerSettings) -> SocketAddr) -> anyhow::Result<Server> {
         let authorization = self.key()?.map(|key| bearer(key.reveal())).transpose()?;
         Ok(Server { authorization, ..self.transport.find(self.url.as_deref(), file, listener)? })

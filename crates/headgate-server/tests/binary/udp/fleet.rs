@@ -1,0 +1,95 @@
+//! Several members, and how a client finds them.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use headgate::udp::{Client, Discovery, ErrorKind};
+use headgate_testbed::{Database, Dnsmasq, Redis};
+use rustix::process::Signal;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{address_of, config, connect, counted, key, member, tally, used};
+use crate::support::{PATIENCE, eventually};
+
+const CALLERS: u64 = 16;
+const CHECKS_EACH: u64 = 60;
+
+/// The one that dies is the oldest, whose answers are preferred.
+async fn one_of_three_dies_under_load(settings: &str) {
+    let servers = [(); 3].map(|()| member(settings));
+    let client = connect(key(0), &servers).await;
+    let call = |client: Client| async move {
+        for _ in 0..CHECKS_EACH {
+            let decision = client.check(&tally()).await.unwrap();
+            assert!(decision.allowed() && !decision.degraded(), "{decision:?}");
+        }
+    };
+    let callers: JoinSet<_> = (0..CALLERS).map(|_| call(client.clone())).collect();
+    let total = CALLERS * CHECKS_EACH;
+    let mut so_far = 0;
+    while so_far < total / 4 {
+        so_far = used(&client.peek(&tally()).await.unwrap());
+    }
+    servers[0].signal(Signal::KILL);
+    assert!(so_far < total, "the load ended before the kill");
+    callers.join_all().await;
+    for survivor in &servers[1..] {
+        assert_eq!(eventually("every check", || Some(counted(survivor)).filter(|count| *count >= total)), total);
+    }
+}
+
+#[tokio::test]
+async fn members_on_memory_stores_each_keep_the_full_count() {
+    one_of_three_dies_under_load("").await;
+}
+
+#[tokio::test]
+async fn members_on_redis_charge_each_check_once_between_them() {
+    let redis = Redis::start();
+    one_of_three_dies_under_load(&format!("store = '{}'\nstore_timeout = '30s'", redis.new_store())).await;
+}
+
+#[tokio::test]
+async fn with_no_member_alive_a_check_times_out() {
+    let mut server = member("");
+    let mut config = config(key(0), Discovery::List(vec![address_of(&server)]));
+    config.policy = "standard".parse().unwrap();
+    server.stop(Signal::KILL);
+    let error = Client::connect(config).await.unwrap().check(&tally()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Timeout);
+}
+
+#[tokio::test]
+async fn members_follow_an_srv_name_and_outlast_its_name_server() {
+    let servers = [(); 3].map(|()| member(""));
+    let addresses = servers.each_ref().map(address_of);
+    let mut dns = Dnsmasq::start(&addresses[..2]);
+    let name_servers = [dns.address];
+    let discover =
+        |name: &str| Client::connect_with_name_servers(config(key(0), Discovery::Srv(name.into())), &name_servers);
+    assert_eq!(discover("_other._udp.fleet.test.").await.unwrap_err().kind(), ErrorKind::Dns);
+
+    let client = discover(Dnsmasq::NAME).await.unwrap();
+    let check_and_expect = async |counts: [u64; 3]| {
+        assert!(client.check(&tally()).await.unwrap().allowed());
+        eventually("each member to count it", || (servers.each_ref().map(counted) == counts).then_some(()));
+    };
+    check_and_expect([1, 1, 0]).await;
+
+    dns.restart(&addresses[1..]);
+    let has = |address: &SocketAddr| client.members().contains(address);
+    let refreshed = async {
+        while !has(&addresses[2]) {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(PATIENCE, refreshed).await.unwrap();
+    check_and_expect([1, 2, 1]).await;
+
+    // With no records the name is gone, which is a failure that comes at once. Three TTLs cover a refresh.
+    dns.restart(&[]);
+    sleep(Duration::from_secs(3)).await;
+    dns.kill();
+    check_and_expect([1, 3, 2]).await;
+}
