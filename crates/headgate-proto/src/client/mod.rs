@@ -251,6 +251,9 @@ impl<T> Client<T> {
         if !Head::can_carry(operation) || check.namespace != Namespace::Open {
             return Err(Invalid::new("a datagram carries neither a renewal nor a namespace").into());
         }
+        if check.entries.iter().any(|entry| entry.across_tenants) {
+            return Err(Invalid::new("a datagram carries no limit that counts across tenants; check it apart").into());
+        }
         self.config.key.quotas().allow_request(check)?;
         let mut body = Body::new();
         check::write(&mut body, check);

@@ -34,7 +34,7 @@ use self::srv::Resolver;
 /// Asks a fleet. Clones are cheap and share a socket, and the requests that they make together share datagrams.
 ///
 /// A refusal is a [`Decision`], never an [`Error`]. Dropping a call's future cancels it: what has been sent may still
-/// be charged, but a concurrent slot that it took under a generated member is freed.
+/// be charged. If the answer still arrives and the check has no id, a slot under a generated member is freed.
 #[derive(Clone)]
 pub struct Client(Arc<Owner>);
 
