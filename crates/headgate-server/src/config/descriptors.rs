@@ -1,5 +1,6 @@
 //! The `[[descriptors]]` section, which gives Envoy's descriptors their limits.
 
+use headgate::gate::Identity;
 use headgate::{Catalog, Invalid};
 use headgate_core::{KindName, amount, quoted};
 
@@ -7,8 +8,8 @@ use super::fault::Fault;
 use super::tree::{Node, Value};
 use crate::grpc::{Descriptors, Matcher, Pattern, Target};
 
-pub fn read(section: Option<&Node>, catalog: &Catalog) -> Result<Descriptors, Fault> {
-    let mut descriptors = Descriptors::default();
+pub fn read(section: Option<&Node>, catalog: &Catalog, identity: &Identity) -> Result<Descriptors, Fault> {
+    let mut descriptors = Descriptors::new(identity.clone());
     let Some(section) = section else { return Ok(descriptors) };
     let Value::List(nodes) = &section.value else {
         return Err(section.fault("must be a list; head each of them [[descriptors]], with two brackets"));

@@ -40,7 +40,7 @@ impl Config {
         let mut sections = root.fields()?;
         let server = ServerSettings::read(sections.table("server")?)?;
         let Shared { catalog, rules, .. } = Shared::read(&mut sections, Sight::Start)?;
-        let descriptors = descriptors::read(sections.take("descriptors")?, &catalog)?;
+        let descriptors = descriptors::read(sections.take("descriptors")?, &catalog, rules.identity())?;
         let mut warnings = environment::near_misses(sections.known());
         if server.grpc.is_none() && !descriptors.is_empty() {
             warnings.push("[[descriptors]] is ignored; set grpc = \"127.0.0.1:7601\" under [server]".into());

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
+use headgate::gate::Identity;
 use headgate_core::{Invalid, quoted};
 use smallvec::SmallVec;
 
@@ -14,8 +15,11 @@ use super::request::Pair;
 pub const TENANT_ENTRY: &str = "tenant";
 
 /// The `[[descriptors]]` of a configuration.
-#[derive(Debug, Default)]
-pub struct Descriptors(HashMap<Box<[u8]>, Domain>);
+#[derive(Debug)]
+pub struct Descriptors {
+    domains: HashMap<Box<[u8]>, Domain>,
+    pub(super) identity: Identity,
+}
 
 /// The patterns of one domain, by shape, the most specific first.
 #[derive(Debug, Default)]
@@ -51,9 +55,13 @@ pub struct Target {
 }
 
 impl Descriptors {
+    pub fn new(identity: Identity) -> Self {
+        Self { domains: HashMap::new(), identity }
+    }
+
     /// Fails with the position of a pattern that is the same.
     pub fn insert(&mut self, Pattern { domain, entries }: Pattern, target: Target) -> Result<(), usize> {
-        let Domain(shapes) = self.0.entry(domain.into_bytes().into()).or_default();
+        let Domain(shapes) = self.domains.entry(domain.into_bytes().into()).or_default();
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.clone()).collect();
         let has_value: Vec<_> = entries.iter().map(|entry| entry.value.is_some()).collect();
         let known = shapes.iter().position(|shape| shape.keys == keys && shape.has_value == has_value);
@@ -73,11 +81,11 @@ impl Descriptors {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.domains.is_empty()
     }
 
     pub(super) fn domain(&self, name: &[u8]) -> Option<&Domain> {
-        self.0.get(name)
+        self.domains.get(name)
     }
 }
 

@@ -36,7 +36,9 @@ pub async fn read(body: &mut RecvStream, ticket: &Ticket) -> Result<Bytes, Probl
         // This fails only for a stream that is gone, which the next read finds out.
         let _ = body.flow_control().release_capacity(chunk.len());
         ticket.received(chunk.len());
-        frame = join(frame, chunk);
+        // A chunk shares the connection's read buffer, all of which it would keep alive while the rest is awaited.
+        let must_copy = frame.is_empty() && !body.is_end_stream();
+        frame = if must_copy { Bytes::copy_from_slice(&chunk) } else { join(frame, chunk) };
         if frame_length(&frame)?.is_some_and(|length| frame.len() > length) {
             return Err(malformed("the request has more than one message"));
         }

@@ -33,10 +33,16 @@ impl StreamHandler for RateLimitService {
             Ok(frame) => framing::success(frame),
             Err(problem) => {
                 if request.uri().path() == SHOULD_RATE_LIMIT {
-                    report(&problem);
+                    report(problem.message());
                 }
                 framing::failure(&problem)
             }
+        }
+    }
+
+    fn abandoned(&self, request: &Request<RecvStream>) {
+        if request.uri().path() == SHOULD_RATE_LIMIT {
+            report("the caller gave up first; Envoy's timeout may be too short for the store");
         }
     }
 }
@@ -51,7 +57,7 @@ async fn call(
         SHOULD_RATE_LIMIT => {
             let credential = service.access.verify(presented_key(request.headers())?).await?;
             let message = framing::read(request.body_mut(), ticket).await?;
-            service.answer(&RateLimitRequest::decode(&message)?, &credential).await
+            service.answer(&RateLimitRequest::decode(&message)?, &credential, ticket).await
         }
         HEALTH_CHECK => health::answer(&framing::read(request.body_mut(), ticket).await?),
         path => {
@@ -63,9 +69,9 @@ async fn call(
 }
 
 /// Envoy only counts an error, and by default lets the request through, so this may be the only sign of one.
-fn report(problem: &Problem) {
+fn report(cause: &str) {
     static FAILURES: Occasionally = Occasionally::new();
     if FAILURES.is_due() {
-        warn!(cause = problem.message(), "a rate limit call got no decision, so Envoy follows its failure mode");
+        warn!(cause, "a rate limit call got no decision, so Envoy follows its failure mode");
     }
 }

@@ -1,7 +1,10 @@
 //! From Envoy's request to one check.
 
+use std::borrow::Cow;
 use std::iter;
+use std::net::IpAddr;
 
+use headgate::gate::Identity;
 use headgate::{Check, Credential, Entry, Invalid, Limit};
 use headgate_core::{MAX_COUNT, validate_name};
 use sha2::{Digest, Sha256};
@@ -9,6 +12,9 @@ use smallvec::SmallVec;
 
 use super::descriptors::{Descriptors, TENANT_ENTRY, joined};
 use super::request::{Descriptor, Pair, RateLimitRequest};
+
+/// The key of the entry in which Envoy sends the client's address.
+const ADDRESS_ENTRY: &[u8] = b"remote_address";
 
 /// A check with one entry for each descriptor, and what each is to do with its cost.
 pub struct Question<'a> {
@@ -47,7 +53,7 @@ impl<'a> Question<'a> {
                 continue;
             };
             let hits = descriptor.hits_addend.unwrap_or(request.hits_addend.max(1)).min(MAX_COUNT);
-            let mut entry = entry.key(key_of(request.domain, descriptor)).cost(hits);
+            let mut entry = entry.key(key_of(request.domain, descriptor, &descriptors.identity)).cost(hits);
             // Otherwise a client would get a fresh count for its address with every tenant that it names.
             entry.across_tenants = !is_confined && !descriptor.entries.iter().any(names_tenant);
             question.check.entries.push(entry);
@@ -69,24 +75,39 @@ fn names_tenant(entry: &Pair<'_>) -> bool {
 /// A value that no tenant could have counts as none. An error would let whoever sends such a header through.
 fn tenant_of<'a>(request: &RateLimitRequest<'a>) -> Result<Option<&'a str>, Invalid> {
     let entries = request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
-    let mut names = entries.filter(|entry| names_tenant(entry)).map(|entry| entry.value);
+    let values = entries.filter(|entry| names_tenant(entry)).filter_map(|entry| str::from_utf8(entry.value).ok());
+    let mut names = values.filter(|name| validate_name(name, TENANT_ENTRY).is_ok());
     let Some(first) = names.next() else { return Ok(None) };
     if names.any(|other| other != first) {
         return Err(
             Invalid::new("name different tenants; take every tenant entry from the same source").within("descriptors")
         );
     }
-    Ok(str::from_utf8(first).ok().filter(|name| validate_name(name, TENANT_ENTRY).is_ok()))
+    Ok(Some(first))
 }
 
 /// Values come from headers, and may be secrets. The domain and the entries' keys go in too, so that a user called
 /// `203.0.113.9` does not spend that address's count.
-fn key_of(domain: &[u8], descriptor: &Descriptor<'_>) -> Vec<u8> {
-    let mut entries = descriptor.entries.iter().filter(|entry| !names_tenant(entry)).peekable();
-    if entries.peek().is_none() && !descriptor.entries.is_empty() {
+fn key_of(domain: &[u8], descriptor: &Descriptor<'_>, identity: &Identity) -> Vec<u8> {
+    let entries = descriptor.entries.iter();
+    if entries.clone().all(names_tenant) && !descriptor.entries.is_empty() {
         // The tenant as a whole, as on every other interface.
         return Vec::new();
     }
-    let parts = iter::once(domain).chain(entries.flat_map(|entry| [entry.key, entry.value]));
+    let values: SmallVec<[_; 4]> = entries.map(|entry| (entry.key, counted_value(entry, identity))).collect();
+    let parts = iter::once(domain).chain(values.iter().flat_map(|(key, value)| [*key, value]));
     Sha256::digest(joined(parts)).to_vec()
+}
+
+fn counted_value<'a>(entry: &Pair<'a>, identity: &Identity) -> Cow<'a, [u8]> {
+    // The check has the tenant, and a value that names none must not yield a count of its own.
+    if names_tenant(entry) {
+        return Cow::default();
+    }
+    // An IPv6 client has a whole network of addresses to choose from, so the network is what counts.
+    let text = (entry.key == ADDRESS_ENTRY).then(|| str::from_utf8(entry.value).ok()).flatten();
+    match text.and_then(|text| text.parse().ok()) {
+        Some(address) => identity.group(IpAddr::V6(address)).to_string().into_bytes().into(),
+        None => entry.value.into(),
+    }
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use headgate::{Check, Credential, Decision, Entry, Limit, Limiter, Operation, Reason};
-use headgate_core::quoted;
+use headgate::{Check, Credential, Decision, Denied, Entry, Limit, Limiter, Operation, Reason};
+use headgate_core::{Overstep, Quota, quoted};
 use hyper::StatusCode;
 use tracing::warn;
 
@@ -15,6 +15,7 @@ use super::question::{Intent, Question};
 use super::request::{Descriptor, RateLimitRequest};
 use super::response;
 use crate::api::{Access, Problem};
+use crate::listener::Ticket;
 use crate::logging::Occasionally;
 
 pub struct RateLimitService {
@@ -64,11 +65,12 @@ impl RateLimitService {
         &self,
         request: &RateLimitRequest<'_>,
         credential: &Credential,
+        ticket: &Ticket,
     ) -> Result<Vec<u8>, Problem> {
         loop {
             let descriptors = self.descriptors.current();
             let mut question = Question::new(request, &descriptors, credential)?;
-            let (decision, standing) = match self.decide(&mut question, credential).await {
+            let (decision, standing) = match self.decide(&mut question, credential, ticket).await {
                 // A reload has taken away a limit that the old descriptors name, and nothing was charged.
                 Err(problem)
                     if problem.status() == StatusCode::BAD_REQUEST
@@ -91,13 +93,32 @@ impl RateLimitService {
         &self,
         question: &mut Question<'_>,
         credential: &Credential,
+        ticket: &Ticket,
     ) -> Result<(Decision, Option<Box<Decision>>), Problem> {
-        self.access.keys.authorize(credential, Operation::Check, slice::from_mut(&mut question.check)).await?;
+        match self.access.keys.authorize(credential, Operation::Check, slice::from_mut(&mut question.check)).await {
+            Err(Denied::Overstep(overstep)) if overstep.quota == Quota::LiveKeys => {
+                return Ok((Box::pin(self.refuse_new_key(question, overstep)).await?, None));
+            }
+            authorized => authorized?,
+        }
         if question.intents.iter().all(|intent| matches!(intent, Intent::Charge | Intent::Unmatched)) {
             return Ok((self.limiter.check(&question.check).await?, None));
         }
+        // The work that a debt or a refund stands for is done, whether or not Envoy still waits.
+        if question.intents.iter().any(|intent| matches!(intent, Intent::ChargeRegardless | Intent::Refund)) {
+            ticket.insist();
+        }
         // Boxed, so that the future of an ordinary call stays small.
         Box::pin(self.decide_in_steps(question, credential)).await
+    }
+
+    /// End clients can use up a key's `live_keys`, and on an error Envoy would let them all through.
+    async fn refuse_new_key(&self, question: &Question<'_>, overstep: Overstep) -> Result<Decision, Problem> {
+        static REFUSALS: Occasionally = Occasionally::new();
+        if REFUSALS.is_due() {
+            warn!(cause = %overstep, "a rate limit call needed a new count, and was refused as busy");
+        }
+        Ok(self.limiter.peek(&question.charges(0)).await?.overruled(Reason::Busy))
     }
 
     async fn decide_in_steps(
@@ -142,11 +163,19 @@ impl RateLimitService {
 impl<'a> Question<'a> {
     /// The check in which a look costs `look`, and a refund is never the cause of a refusal.
     fn charges(&self, look: u64) -> Check<'a> {
-        self.rewritten(|entry, intent| match intent {
-            Intent::Look => Some(entry.cost(look)),
+        let mut check = self.rewritten(|entry, intent| match intent {
             Intent::Refund => Some(Entry::inline(Limit::UNLIMITED)),
             _ => Some(entry),
-        })
+        });
+        for position in (0..self.intents.len()).filter(|position| self.intents[*position] == Intent::Look) {
+            // Costs on one count add up, and any cost there already shows whether something is left.
+            let entry = &check.entries[position];
+            if !check.entries.iter().any(|other| other.cost > 0 && other.limit == entry.limit && other.key == entry.key)
+            {
+                check.entries[position].cost = look;
+            }
+        }
+        check
     }
 
     /// The settle for the descriptors that have the intent `wanted`, if any do.

@@ -79,6 +79,12 @@ impl Identity {
         Ok(Self { ipv6_prefix: bits, ..self })
     }
 
+    /// The address that a client at `address` counts for: IPv4 even if it came mapped, and IPv6 cut to its prefix.
+    #[inline]
+    pub fn group(&self, address: IpAddr) -> IpAddr {
+        grouped(address, self.ipv6_prefix)
+    }
+
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         if self.tenant_header.is_some() && self.trusted_proxies.is_empty() {
             let problem = "needs trusted_proxies, the addresses of the proxies that overwrite this header";
@@ -104,7 +110,7 @@ impl Identity {
         // Proxies are often within an exempt network, and a garbled header must not win their exemption.
         let is_exempt = client.is_ok_and(|client| self.exempt.iter().any(|network| network.contains(&client)));
         let (Ok(address) | Err(address)) = client;
-        Ok(Caller { kind, tenant, token, address: grouped(address, self.ipv6_prefix), is_exempt })
+        Ok(Caller { kind, tenant, token, address: self.group(address), is_exempt })
     }
 
     /// A header by which the peer says that it is a proxy, if it is not trusted as one.

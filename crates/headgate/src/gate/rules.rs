@@ -67,6 +67,11 @@ impl Rules {
         rules.verify_widths().map(|()| rules)
     }
 
+    /// How they tell callers apart.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
     /// Finds a rule whose limit is not in `catalog`, or cannot be honoured with `sight`. The mistake's field is a path,
     /// such as `rules[2].limit`.
     pub fn verify(&self, catalog: &Catalog, sight: Sight) -> Result<(), Invalid> {

@@ -2,6 +2,8 @@
 //! memory, so the bounds of [`Connections`](crate::listener::Connections) hold as they do for one request at a time.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
@@ -38,6 +40,7 @@ struct Line {
 pub struct Ticket {
     ledger: Arc<Ledger>,
     number: u64,
+    must_finish: AtomicBool,
 }
 
 impl Ledger {
@@ -56,7 +59,7 @@ impl Ledger {
         open.bytes += bytes;
         open.requests.push_back(Line { number, since: self.connection.now(), phase: Phase::Receiving, bytes });
         self.publish(open);
-        Ticket { ledger: self.clone(), number }
+        Ticket { ledger: self.clone(), number, must_finish: false.into() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,6 +90,15 @@ impl Ticket {
     /// Says that the request has arrived whole, and waits for the server.
     pub fn working(&self) {
         self.advance(Phase::Working, 0);
+    }
+
+    /// Has the request worked on to its end, even if its caller gives up.
+    pub fn insist(&self) {
+        self.must_finish.store(true, Relaxed);
+    }
+
+    pub(super) fn must_finish(&self) -> bool {
+        self.must_finish.load(Relaxed)
     }
 
     /// Keeps the request in hand until `answer` has been written, which a peer can put off by not reading.

@@ -42,6 +42,9 @@ pub type StreamReply = Response<Option<(Vec<u8>, HeaderMap)>>;
 /// Answers the requests of one HTTP/2 listener.
 pub trait StreamHandler: Send + Sync + 'static {
     fn handle(&self, request: &mut Request<RecvStream>, ticket: &Ticket) -> impl Future<Output = StreamReply> + Send;
+
+    /// Hears of a request whose caller gave up before it was answered.
+    fn abandoned(&self, request: &Request<RecvStream>);
 }
 
 pub async fn serve_streams(stream: WatchedStream, handler: Arc<impl StreamHandler>) {
@@ -106,10 +109,16 @@ async fn answer(
     let reply = {
         let mut handling = pin!(handler.handle(&mut request, &ticket));
         // A request that its caller has given up is not worked on, and no longer counts against `MAX_STREAMS`.
-        poll_fn(|cx| if respond.poll_reset(cx).is_ready() { None.into() } else { handling.as_mut().poll(cx).map(Some) })
-            .await
+        poll_fn(|cx| match !ticket.must_finish() && respond.poll_reset(cx).is_ready() {
+            true => None.into(),
+            false => handling.as_mut().poll(cx).map(Some),
+        })
+        .await
     };
-    let Some(reply) = reply else { return Ok(()) };
+    let Some(reply) = reply else {
+        handler.abandoned(&request);
+        return Ok(());
+    };
     let (head, rest) = reply.into_parts();
     let mut stream = respond.send_response(Response::from_parts(head, ()), rest.is_none())?;
     let Some((body, trailers)) = rest else { return linger(request.body_mut(), &ticket).await };

@@ -32,8 +32,21 @@ fn a_tenants_key_speaks_only_for_it_and_cannot_refund_a_named_limit() {
     assert_eq!(summary(&envoy.send(&[taken_back, overridden.clone()])), "OVER_LIMIT: OK 4294967295, OVER_LIMIT 0");
 
     envoy.metadata = json!({});
-    assert_eq!(summary(&envoy.ask("tenant=acme user=u, user=u, tenant=acme")), "OK: OK 48, OK 4, OK 49");
+    assert_eq!(summary(&envoy.ask("tenant=acme user=u, user=u, tenant=acme")), "OK: OK 49, OK 4, OK 49");
     assert_eq!(summary(&envoy.send(&[overridden])), "OK: OK 0");
+}
+
+#[test]
+fn a_key_with_no_room_for_another_count_refuses_where_an_error_would_admit() {
+    let (server, mut envoy) = start(CONFIG);
+    let [key, _] = server.create_key(json!({"tenant": "acme", "quotas": {"live_keys": 1}}));
+    envoy.metadata = json!({ "headgate-key": key });
+    assert_eq!(summary(&envoy.ask("user=a")), "OK: OK 49");
+    let refused = envoy.ask("user=b");
+    assert_eq!(summary(&refused), "OVER_LIMIT: OVER_LIMIT 50");
+    assert_eq!(refused["dynamic_metadata"]["reason"], "busy");
+    assert_eq!(summary(&envoy.ask("user=a")), "OK: OK 48");
+    server.await_log("was refused as busy");
 }
 
 #[test]

@@ -1,10 +1,12 @@
 use std::thread;
 use std::time::Duration;
 
+use headgate_testbed::{Database, Redis};
 use rustix::process::Signal;
+use serde_json::json;
 
-use super::CONFIG;
 use super::frames::{CALL, DATA, END_STREAM, GO_AWAY, PING, Peer, RESET, SETTINGS};
+use super::{CONFIG, summary, with};
 use crate::support::{Client, Server, eventually};
 
 const CANCEL: [u8; 4] = [0, 0, 0, 8];
@@ -113,4 +115,35 @@ fn calls_that_race_on_shared_connections_are_counted_exactly() {
     let load = "--domain edge --match tenant,user --tenant acme --keys 1 --connections 4 --streams 32 --duration 200ms";
     let finished = server.home.run(&format!("bench --protocol grpc {load} --url {}", server.grpc_address().unwrap()));
     crate::support::assert_contains(&finished.stdout, " 50 allowed");
+}
+
+#[test]
+fn a_call_that_is_given_up_is_logged_and_its_debt_is_still_charged() {
+    let mut redis = Redis::start();
+    let server = Server::with_grpc(&format!(
+        "server = {{ store = '{}', store_timeout = '20s' }}\nlimits.calls.window = '1/h'\n\
+         descriptors = [{{ domain = 'edge', match = ['user'], limit = 'calls', charge_refused = true }}]",
+        redis.new_store()
+    ));
+    let mut peer = Peer::connect(&server);
+    assert!(peer.call(1));
+    peer.begin(3).unwrap();
+    peer.ping();
+    peer.send(RESET, 0, 3, &CANCEL).unwrap();
+    server.await_log("got no decision");
+    assert!(server.log().contains("the caller gave up first"));
+
+    redis.freeze();
+    peer.begin(5).unwrap();
+    peer.send(DATA, END_STREAM, 5, CALL).unwrap();
+    peer.ping();
+    peer.send(RESET, 0, 5, &CANCEL).unwrap();
+    peer.ping();
+    redis.thaw();
+    // One hit that fitted and one of debt: a refund of one leaves nothing, where without the debt it would leave 1.
+    let mut envoy = server.envoy();
+    let [refund, look] =
+        [json!({"is_negative_hits": true}), json!({"hits_addend": 0})].map(|fields| with("user=u", fields));
+    assert_eq!(summary(&envoy.send(&[look])), "OVER_LIMIT: OVER_LIMIT 0");
+    assert_eq!(summary(&envoy.send(&[refund])), "OK: OK 0");
 }

@@ -28,6 +28,9 @@ fn a_descriptors_addend_wins_over_the_requests_where_0_means_1() {
 #[test]
 fn a_descriptors_addend_of_0_charges_nothing_and_is_refused_once_nothing_is_left() {
     let (_server, mut envoy) = start(CONFIG);
+    assert_eq!(summary(&envoy.send(&[hits("address=b", 0), hits("address=b", 1)])), "OK: OK 1, OK 1");
+    assert_eq!(summary(&envoy.send(&[hits("address=b", 0), hits("address=b", 0)])), "OK: OK 1, OK 1");
+    assert_eq!(summary(&envoy.send(&[hits("address=b", 0), hits("address=b", 1)])), "OK: OK 0, OK 0");
     let look = [hits("address=a", 0), descriptor("user=u")];
     assert_eq!(summary(&envoy.send(&look)), "OK: OK 2, OK 4");
     assert_eq!(summary(&envoy.send(&[hits("address=a", 2)])), "OK: OK 0");

@@ -61,6 +61,24 @@ fn different_descriptors_never_share_a_count() {
 }
 
 #[test]
+fn the_addresses_of_one_ipv6_network_share_a_count() {
+    let (_server, mut envoy) = start(
+        "identity.ipv6_prefix = 48\nlimits.one.window = '1/h'\n\
+         descriptors = [{ domain = 'edge', match = ['remote_address'], limit = 'one' }]",
+    );
+    for (address, code) in [
+        ("2001:db8:1::1", "OK"),
+        ("2001:DB8:1:ffff::2", "OVER_LIMIT"),
+        ("2001:db8:2::1", "OK"),
+        ("203.0.113.9", "OK"),
+        ("::ffff:203.0.113.9", "OVER_LIMIT"),
+        ("::ffff:203.0.113.10", "OK"),
+    ] {
+        assert_eq!(envoy.ask(&format!("remote_address={address}"))["overall_code"], code, "{address}");
+    }
+}
+
+#[test]
 fn a_tenant_entry_names_the_tenant() {
     let (server, mut envoy) = start(CONFIG);
     assert_eq!(summary(&envoy.ask("tenant=acme user=u")), "OK: OK 49");
@@ -79,6 +97,8 @@ fn a_descriptor_without_a_tenant_counts_across_tenants() {
     assert_eq!(summary(&envoy.ask("tenant=acme, user=u")), "OK: OK 49, OK 4");
     assert_eq!(summary(&envoy.ask("user=u, tenant=globex")), "OK: OK 3, OK 4");
     assert_eq!(summary(&envoy.ask("user=u")), "OK: OK 2");
+    assert_eq!(summary(&envoy.ask("user=u, tenant=default user=u")), "OK: OK 1, OK 4");
+    assert_eq!(summary(&envoy.ask("tenant= user=u")), "OK: OK 3");
 }
 
 #[test]
@@ -94,4 +114,5 @@ fn a_value_that_a_client_chose_never_becomes_an_error() {
     for (value, remaining) in [("<not utf-8>", 4), ("", 3), (&huge, 2), ("default", 1)] {
         assert_eq!(summary(&envoy.send(&[one("tenant", value)])), format!("OK: OK {remaining}"));
     }
+    assert_eq!(summary(&envoy.send(&[one("tenant", ""), one("tenant", "acme")])), "OK: OK 48, OK 48");
 }
