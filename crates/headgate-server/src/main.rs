@@ -16,6 +16,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// glibc hands a large batch's buffers back to the kernel after each answer, and faults them in again for the next.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     commands::Cli::parse().run().unwrap_or_else(|error| {
         terminal::complain(&format!("error: {error:#}"));
