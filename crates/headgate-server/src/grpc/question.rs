@@ -66,6 +66,46 @@ impl<'a> Question<'a> {
         }
         Ok(question)
     }
+
+    /// The check in which a look costs `look`, and a refund is never the cause of a refusal.
+    pub fn charges(&self, look: u64) -> Check<'a> {
+        let mut check = self.rewritten(|entry, intent| match intent {
+            Intent::Refund => Some(Entry::inline(Limit::UNLIMITED)),
+            _ => Some(entry),
+        });
+        for position in (0..self.intents.len()).filter(|position| self.intents[*position] == Intent::Look) {
+            // Costs on one count add up, and any cost there already shows whether something is left.
+            let entry = &check.entries[position];
+            if !check.entries.iter().any(|other| other.cost > 0 && other.limit == entry.limit && other.key == entry.key)
+            {
+                check.entries[position].cost = look;
+            }
+        }
+        check
+    }
+
+    /// The settle for the descriptors that have the intent `wanted`, if any do.
+    pub fn settlement(&self, wanted: Intent) -> Option<Check<'a>> {
+        let corrected = |entry: Entry<'a>| match (wanted, entry.cost) {
+            (Intent::Refund, _) => entry.actual(0),
+            (_, hits) => entry.cost(0).actual(hits),
+        };
+        let has_any = self.intents.contains(&wanted);
+        // It is authorised before its time is known, and a refund is valid only with one.
+        has_any.then(|| self.rewritten(|entry, intent| (intent == wanted).then(|| corrected(entry))).at_ms(0))
+    }
+
+    /// The peek that reads the counts after a settle, and after a refusal how long a repeat would have to wait.
+    pub fn standing(&self, was_allowed: bool) -> Check<'a> {
+        if was_allowed { self.rewritten(|entry, _| Some(entry.cost(0))) } else { self.charges(1) }
+    }
+
+    fn rewritten(&self, rewrite: impl Fn(Entry<'a>, Intent) -> Option<Entry<'a>>) -> Check<'a> {
+        let mut check = self.check.clone();
+        let entries = check.entries.into_iter().zip(&self.intents);
+        check.entries = entries.filter_map(|(entry, intent)| rewrite(entry, *intent)).collect();
+        check
+    }
 }
 
 fn names_tenant(entry: &Pair<'_>) -> bool {

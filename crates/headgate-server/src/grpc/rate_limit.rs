@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use headgate::{Check, Credential, Decision, Denied, Entry, Limit, Limiter, Operation, Reason};
+use headgate::{Credential, Decision, Denied, Limiter, Operation, Reason};
 use headgate_core::{Overstep, Quota, quoted};
 use hyper::StatusCode;
 use tracing::warn;
@@ -104,12 +104,8 @@ impl RateLimitService {
         if question.intents.iter().all(|intent| matches!(intent, Intent::Charge | Intent::Unmatched)) {
             return Ok((self.limiter.check(&question.check).await?, None));
         }
-        // The work that a debt or a refund stands for is done, whether or not Envoy still waits.
-        if question.intents.iter().any(|intent| matches!(intent, Intent::ChargeRegardless | Intent::Refund)) {
-            ticket.insist();
-        }
         // Boxed, so that the future of an ordinary call stays small.
-        Box::pin(self.decide_in_steps(question, credential)).await
+        Box::pin(self.decide_in_steps(question, credential, ticket)).await
     }
 
     /// End clients can use up a key's `live_keys`, and on an error Envoy would let them all through.
@@ -125,10 +121,13 @@ impl RateLimitService {
         &self,
         question: &Question<'_>,
         credential: &Credential,
+        ticket: &Ticket,
     ) -> Result<(Decision, Option<Box<Decision>>), Problem> {
         let mut refunds = question.settlement(Intent::Refund);
         let mut debts = question.settlement(Intent::ChargeRegardless);
         for settlement in refunds.iter_mut().chain(&mut debts) {
+            // The work that a debt or a refund stands for is done, whether or not Envoy still waits.
+            ticket.insist();
             self.access.keys.authorize(credential, Operation::Settle, slice::from_mut(settlement)).await?;
         }
         let decision = self.look_and_charge(question).await?;
@@ -157,47 +156,5 @@ impl RateLimitService {
             }
         }
         Ok(self.limiter.check(&question.charges(0)).await?)
-    }
-}
-
-impl<'a> Question<'a> {
-    /// The check in which a look costs `look`, and a refund is never the cause of a refusal.
-    fn charges(&self, look: u64) -> Check<'a> {
-        let mut check = self.rewritten(|entry, intent| match intent {
-            Intent::Refund => Some(Entry::inline(Limit::UNLIMITED)),
-            _ => Some(entry),
-        });
-        for position in (0..self.intents.len()).filter(|position| self.intents[*position] == Intent::Look) {
-            // Costs on one count add up, and any cost there already shows whether something is left.
-            let entry = &check.entries[position];
-            if !check.entries.iter().any(|other| other.cost > 0 && other.limit == entry.limit && other.key == entry.key)
-            {
-                check.entries[position].cost = look;
-            }
-        }
-        check
-    }
-
-    /// The settle for the descriptors that have the intent `wanted`, if any do.
-    fn settlement(&self, wanted: Intent) -> Option<Check<'a>> {
-        let corrected = |entry: Entry<'a>| match (wanted, entry.cost) {
-            (Intent::Refund, _) => entry.actual(0),
-            (_, hits) => entry.cost(0).actual(hits),
-        };
-        let has_any = self.intents.contains(&wanted);
-        // It is authorised before its time is known, and a refund is valid only with one.
-        has_any.then(|| self.rewritten(|entry, intent| (intent == wanted).then(|| corrected(entry))).at_ms(0))
-    }
-
-    /// The peek that reads the counts after a settle, and after a refusal how long a repeat would have to wait.
-    fn standing(&self, was_allowed: bool) -> Check<'a> {
-        if was_allowed { self.rewritten(|entry, _| Some(entry.cost(0))) } else { self.charges(1) }
-    }
-
-    fn rewritten(&self, rewrite: impl Fn(Entry<'a>, Intent) -> Option<Entry<'a>>) -> Check<'a> {
-        let mut check = self.check.clone();
-        let entries = check.entries.into_iter().zip(&self.intents);
-        check.entries = entries.filter_map(|(entry, intent)| rewrite(entry, *intent)).collect();
-        check
     }
 }
